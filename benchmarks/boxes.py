@@ -11,9 +11,9 @@ import pandas as pd
 from sklearn.metrics import f1_score
 
 import misift
+from misift.formats.boxes.voc import CORNERS
 from misift.schema.boxes import compute_intersections
 from misift.schema.samples import has_issue
-from misift.sources.boxes.voc import CORNERS
 from misift.system.environment import get_cache_directory
 
 CLASSES, FLIP_RATE, EXTRA_BOX_RATE, IMAGE_SIZE = (

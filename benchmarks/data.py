@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from misift.config import EncoderConfig, Source
+from misift.data.dataset import Dataset
 from misift.encoders.shards import SHARD_FILE, read_shards, write_shard
+from misift.formats.registry import open_source
 from misift.orchestration.engine import flow
 from misift.orchestration.runner import run_flow
 from misift.schema.splits import is_held_out
-from misift.sources.dataset import Dataset
-from misift.sources.formats import open_source
 from misift.system.environment import get_cache_directory
 from misift.system.files import write_atomically
 from misift.system.hashing import FINGERPRINT_FILE, write_fingerprint

@@ -16,7 +16,7 @@ from benchmarks.photos import encode_ordinary, save_photos
 from misift.config import EncoderConfig, Source
 from misift.encoders import pretrained
 from misift.encoders.factory import select_pretrained
-from misift.sources.formats import open_source
+from misift.formats.registry import open_source
 from misift.synthetic.noise import flip_labels
 from misift.system.device import get_device
 

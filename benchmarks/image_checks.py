@@ -12,8 +12,8 @@ from PIL import Image, ImageDraw
 import misift
 from benchmarks.data import PHOTO_SETS, load_training_set
 from benchmarks.image_faults import CAPTURE_FAULTS, COPY_EDITS, encode_jpeg
+from misift.imaging.decoding import decode_image
 from misift.schema.samples import CAPTURE_ISSUES, has_issue
-from misift.sources.images import decode_image
 from misift.system.environment import get_cache_directory
 
 SEED, COPY_COUNT, CAPTURE_COUNT, PLACEHOLDER_COUNT = 2, 300, 120, 10  # the constants were tuned with another seed

@@ -20,8 +20,8 @@ from benchmarks.measure import compare_to_peer, measure_function
 from benchmarks.object_store import BUCKET, serve_s3
 from misift.config import EncoderConfig, Source
 from misift.encoders.factory import select_pretrained
-from misift.sources.formats import open_source
-from misift.sources.images import decode_image, map_images
+from misift.formats.registry import open_source
+from misift.imaging.decoding import decode_image, map_images
 from misift.system.parallel import get_core_count
 
 SPEC = select_pretrained(EncoderConfig())

@@ -9,10 +9,10 @@ import pandas as pd
 from misift.auditing.pipeline import plan_scoring
 from misift.checks.boxes import IMAGE_COLUMNS
 from misift.config import AuditConfig
+from misift.data.dataset import Dataset
 from misift.encoders.shards import Embeddings
 from misift.flows.steps import audit_dataset, group_copies
-from misift.sources.boxes.probes import sample_background
-from misift.sources.dataset import Dataset
+from misift.formats.boxes.probes import sample_background
 from misift.tasks.audit import TABLE_FILE, score_background
 
 

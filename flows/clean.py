@@ -12,7 +12,7 @@ from misift.orchestration.cluster import connect_to_cluster
 from misift.orchestration.engine import flow
 from misift.results.summary import summarize_audit
 from misift.schema.labels import validate_classes
-from misift.sources.revisions import create_checkout_directory
+from misift.storage.dvc import create_checkout_directory
 from misift.store.runs import describe_run
 from misift.tasks.load import load_dataset, load_predictions
 from misift.tasks.report import publish_summary, render_report, write_run

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from misift.config import EncoderConfig, Source, StoreConfig
+from misift.data.dataset import Dataset
 from misift.flows.boxes import add_box_evidence
 from misift.flows.steps import audit_dataset, build_encoder, embed_dataset, group_copies
 from misift.orchestration.cluster import connect_to_cluster
 from misift.orchestration.engine import Rejection, flow
 from misift.results.run_files import REPORT_FILE
-from misift.sources.dataset import Dataset
-from misift.sources.revisions import create_checkout_directory
+from misift.storage.dvc import create_checkout_directory
 from misift.store.ingestion import build_entry
 from misift.store.repository import Store
 from misift.system.files import create_staging_directory

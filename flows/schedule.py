@@ -15,7 +15,7 @@ from misift.flows.ingest import ingest
 from misift.orchestration.runner import run_flow
 from misift.orchestration.tracking import REJECTED_STATE
 from misift.results.terminal import escape_control_characters
-from misift.sources.remote import join_address, open_path
+from misift.storage.remote import join_address, open_path
 from misift.store.inbox import InboxEntry, check_arrival_order, record_failure
 from misift.store.repository import Store, validate_version_name
 from misift.tasks.store import export_version, scan_inbox

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from misift.config import Address, Source, StageConfig
 from misift.flows.ingest import ingest_version, publish_outcome
+from misift.formats.location import Location
 from misift.orchestration.engine import Rejection, flow
-from misift.sources.location import Location
-from misift.sources.remote import open_path
-from misift.sources.revisions import create_checkout_directory
+from misift.storage.dvc import create_checkout_directory
+from misift.storage.remote import open_path
 from misift.store.dvc_stage import build_metrics, select_version_name
 from misift.store.repository import Store
 from misift.system.files import replace_json

@@ -10,6 +10,7 @@ import pandas as pd
 
 from misift.auditing.pipeline import ScoringPlan, join_evidence, plan_fine_tuning
 from misift.config import AuditConfig, EncoderConfig, ScoringConfig, VerdictConfig
+from misift.data.dataset import Dataset
 from misift.encoders.factory import (
     PROFILE_SAMPLE_SIZE,
     VaeSpec,
@@ -22,7 +23,6 @@ from misift.encoders.factory import (
 )
 from misift.encoders.shards import SHARD_FILE, Embeddings, read_shards
 from misift.orchestration.cluster import Cluster
-from misift.sources.dataset import Dataset
 from misift.system.device import get_device
 from misift.system.files import read_json
 from misift.system.progress import track_progress

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from misift.data.dataset import Content
 from misift.encoders.shards import Embeddings
 from misift.orchestration.cache import CachedResult, ContentPolicy, write_result
 from misift.orchestration.engine import task
-from misift.sources.dataset import Content
 
 GROUPS_FILE, PAIRS_FILE = "groups.parquet", "pairs.parquet"
 POLICY = ContentPolicy(exclude=("shards", "content", "scored"))

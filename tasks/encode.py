@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from misift.data.dataset import Dataset, Items
 from misift.encoders import factory, pretrained
 from misift.encoders.factory import PretrainedSpec, VaeSpec
 from misift.encoders.shards import SHARD_FILE, plan_shards, write_shard
 from misift.orchestration.cache import CachedResult, ContentPolicy, mark_used, write_result
 from misift.orchestration.engine import task
-from misift.sources.dataset import Dataset, Items
 from misift.system.files import read_json, write_json
 
 SHAPES_FILE = "shapes.json"

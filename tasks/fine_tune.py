@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from misift.data.dataset import Items
 from misift.encoders.factory import PretrainedSpec
 from misift.encoders.pretrained import ModelFiles
 from misift.orchestration.cache import CachedResult, ContentPolicy, write_result
 from misift.orchestration.engine import task
-from misift.sources.dataset import Items
 
 PROBABILITIES_FILE = "probabilities.parquet"
 

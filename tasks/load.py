@@ -5,11 +5,11 @@ from pathlib import Path
 import pandas as pd
 
 from misift.config import Source
+from misift.data.dataset import Dataset
+from misift.formats.predictions import read_predictions
+from misift.formats.registry import open_source
+from misift.formats.revisions import fetch_revision
 from misift.orchestration.engine import task
-from misift.sources.dataset import Dataset
-from misift.sources.formats import open_source
-from misift.sources.predictions import read_predictions
-from misift.sources.revisions import fetch_revision
 
 
 @task(retries=2)

@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
+from misift.data.dataset import Dataset
 from misift.encoders.shards import Embeddings
 from misift.orchestration.cache import CachedResult, ContentPolicy, write_result
 from misift.orchestration.engine import is_tracked, task
 from misift.results import run_files
 from misift.results.terminal import format_summary
-from misift.sources.dataset import Dataset
 
 
 @task(cache_policy=ContentPolicy(exclude=("dataset", "shards")), retries=2)

@@ -108,10 +108,10 @@ def audit(
     `pred_probs` (samples, classes) are out-of-sample probabilities from your own model, used as further evidence.
     """
     from misift.auditing.pipeline import audit_embeddings
+    from misift.data.dataset import compute_content_id
     from misift.schema.embeddings import parse_embeddings
     from misift.schema.probabilities import parse_probabilities
     from misift.schema.samples import OUTPUT_COLUMNS, build_sample_table
-    from misift.sources.dataset import compute_content_id
 
     config, samples = AuditConfig.parse(options), build_sample_table(labels, ids, splits)
     embeddings = parse_embeddings(embeddings, len(samples))
@@ -134,7 +134,7 @@ def resolve_source(source: Any, config: Config, *outputs: Path | str) -> Source:
             raise InputError(f"{source} does not exist")
         resolved = Source(path=make_absolute(parse_address(source)), **dict(options))
     else:
-        from misift.sources.objects import save_object
+        from misift.formats.python_objects import save_object
 
         resolved = Source(path=save_object(source), root=Path.cwd(), **dict(options))
     for output in outputs:
@@ -148,7 +148,7 @@ def clean(source: Any, out: PathLike, *, pred_probs: Any = None, **options: Any)
     from misift.orchestration.runner import run_flow
 
     if not isinstance(pred_probs, str | os.PathLike | None):
-        from misift.sources.predictions import save_predictions
+        from misift.formats.predictions import save_predictions
 
         pred_probs = save_predictions(pred_probs)
     config, directory = CleanConfig.parse(options | {"pred_probs": pred_probs}), require_local(out)

@@ -206,7 +206,7 @@ def stage(
     config: StageConfig,
 ) -> None:
     """Review, ingest and export as one DVC stage. A rejection shows in the metrics, and the stage succeeds."""
-    from misift.sources.remote import open_path
+    from misift.storage.remote import open_path
 
     resolved = api.resolve_source(source, config, store, destination := parse_address(export_to), metrics)
     require_outside(destination, store)

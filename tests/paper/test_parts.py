@@ -12,12 +12,12 @@ from torchvision.datasets import MNIST
 
 from misift import InputError
 from misift.demo import load_digits
+from misift.formats import idx
 from misift.orchestration.engine import flow
 from misift.orchestration.runner import run_flow
 from misift.paper.classifier import compute_accuracies
 from misift.paper.datasets import IDX_FILES, PUBLISHED, fetch_dataset
 from misift.paper.params import read_params
-from misift.sources import idx
 from misift.synthetic.noise import warp_images
 from misift.tasks.download import download_dataset
 

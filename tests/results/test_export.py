@@ -12,7 +12,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.datasets.mnist import read_label_file
 
 import misift
-from misift.sources import idx
+from misift.formats import idx
 
 IMAGES, LABELS, TRUE_LABELS = load_small_digits()
 CLASS_INDICES = np.array([list(CLASS_NAMES).index(label) for label in LABELS], np.uint8)

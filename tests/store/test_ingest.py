@@ -220,7 +220,7 @@ def test_concurrent_ingests_are_serialized(store, tmp_path):
 # Runs the command once per write to the store, each time in a fork that gets SIGKILL or ENOSPC before that write.
 FAULT_INJECTION_SCRIPT = """
 import errno, os, shutil, sys
-import misift.cli, misift.flows.ingest, misift.sources.objects
+import misift.cli, misift.flows.ingest, misift.formats.python_objects
 initial_store, fault, sys.argv = sys.argv[1], sys.argv[2], sys.argv[3:]
 store = sys.argv[4]
 for fault_index in range(1000):

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from misift.data.dataset import Content
 from misift.duplicates.candidates import list_candidate_pairs
 from misift.duplicates.verification import ImageFeatures, score_pairs
-from misift.encoders.metadata import SIGNATURE_SIDE
 from misift.encoders.shards import Embeddings, read_binary_column
-from misift.sources.dataset import Content
-from misift.sources.images import DecodeError, decode_image
+from misift.imaging.decoding import DecodeError, decode_image
+from misift.imaging.measurements import SIGNATURE_SIDE
 from misift.system.memmap import gather_rows
 from misift.system.parallel import map_in_threads, split_range
 

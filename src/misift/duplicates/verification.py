@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 
 from misift.duplicates.kernels import match_descriptors
-from misift.encoders.keypoints import KEYPOINT_DTYPE
-from misift.encoders.metadata import SIGNATURE_SIDE
 from misift.encoders.shards import BinaryColumn
+from misift.imaging.keypoints import KEYPOINT_DTYPE
+from misift.imaging.measurements import SIGNATURE_SIDE
 
 # Tuned on edited copies of PlantDoc, Grocery, Clothing and ELPV.
 MIN_MATCHES, CONCLUSIVE_INLIERS, MIN_SIGNATURE_CORRELATION = 5, 12, 0.9

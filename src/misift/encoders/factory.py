@@ -11,10 +11,10 @@ import pandas as pd
 from PIL import Image
 
 from misift.config import EncoderConfig
+from misift.data.dataset import Dataset, Item, Items
 from misift.errors import InputError
+from misift.imaging.decoding import DecodeError, count_channels, decode_image
 from misift.schema.splits import is_training
-from misift.sources.dataset import Dataset, Item, Items
-from misift.sources.images import DecodeError, count_channels, decode_image
 from misift.system.files import read_json
 from misift.system.hashing import read_fingerprint
 from misift.system.parallel import split_range

@@ -9,12 +9,12 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from misift.data.dataset import Items
 from misift.encoders.backbone import Backbone
 from misift.encoders.factory import PretrainedSpec
 from misift.encoders.pretrained import ModelFiles, build_backbone, resize_image
 from misift.errors import InputError
-from misift.sources.dataset import Items
-from misift.sources.images import map_images
+from misift.imaging.decoding import map_images
 from misift.system.memmap import allocate_array
 from misift.system.parallel import split_range
 from misift.system.progress import track_progress

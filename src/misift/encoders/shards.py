@@ -10,11 +10,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from misift.encoders.capture import ANALYSIS_SIDE
+from misift.data.dataset import Dataset, Items
 from misift.encoders.factory import describe_encoder, load_encoder
-from misift.encoders.metadata import BINARY_COLUMNS, METADATA_SCHEMA, describe_error, describe_image
-from misift.sources.dataset import Dataset, Items
-from misift.sources.images import DecodeError, map_images
+from misift.imaging.capture import ANALYSIS_SIDE
+from misift.imaging.decoding import DecodeError, map_images
+from misift.imaging.measurements import BINARY_COLUMNS, METADATA_SCHEMA, describe_error, describe_image
 from misift.system.device import get_device
 from misift.system.memmap import allocate_array
 from misift.system.parallel import prefetch_items, split_range

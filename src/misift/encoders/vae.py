@@ -9,9 +9,9 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.nn import functional
 
+from misift.data.dataset import Items
 from misift.encoders.factory import VaeSpec
-from misift.sources.dataset import Items
-from misift.sources.images import map_images
+from misift.imaging.decoding import map_images
 from misift.system.device import get_device
 from misift.system.files import read_json, write_json
 from misift.system.progress import track_progress

@@ -9,9 +9,9 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
+from misift.data.dataset import Items
 from misift.encoders.shards import SHARD_FILE, write_shard
 from misift.errors import InputError
-from misift.sources.dataset import Items
 from misift.system.device import get_device
 from misift.system.hashing import FINGERPRINT_FILE
 from misift.system.parallel import limit_thread_count

@@ -15,11 +15,11 @@ from misift.config import Source
 from misift.demo import load_digits
 from misift.encoders.factory import build_profile, measure_shapes
 from misift.errors import DownloadError, InputError
+from misift.formats import idx
+from misift.formats.registry import open_source
+from misift.imaging.decoding import map_images
 from misift.schema.labels import format_labels, validate_classes
 from misift.schema.splits import is_held_out
-from misift.sources import idx
-from misift.sources.formats import open_source
-from misift.sources.images import map_images
 from misift.synthetic.noise import sample_row_mask
 
 SOCKET_TIMEOUT_SECONDS = 30

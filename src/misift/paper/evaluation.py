@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from misift.auditing.selection import rank_by_score, select_fraction
+from misift.data.dataset import ArrayContent, Dataset, compute_content_id
 from misift.paper.params import ClassifierConfig
 from misift.results.summary import estimate_noise_rate, round_metric
 from misift.schema.samples import build_sample_table
-from misift.sources.dataset import ArrayContent, Dataset, compute_content_id
 from misift.synthetic.noise import compute_mi_upper_bound
 
 BASELINES = ("all noisy data", "truly clean rows", "misift verdict")

@@ -9,11 +9,11 @@ from pathlib import Path
 import pandas as pd
 
 from misift.errors import InputError
+from misift.formats.text import normalize_column_name, read_delimited
 from misift.results.handoff_formats import read_exported_decisions
 from misift.results.spreadsheets import unescape_formulas
 from misift.schema.labels import cast_labels, format_labels, normalize_spelling
 from misift.schema.samples import LEAK_REASON, has_issue
-from misift.sources.text import normalize_column_name, read_delimited
 
 KEY_COLUMNS = ["content_id", "label", "copy"]  # `copy` numbers the rows that agree in the other two
 DTYPES = {"content_id": "str", "label": "str", "copy": "int64", "decision": "str", "new_label": "str", "bulk": "bool"}

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 
 from misift.config import ExportConfig
+from misift.data.dataset import Dataset, Missing
 from misift.errors import InputError
+from misift.formats.boxes.annotations import BOX_FORMATS
+from misift.formats.conversion import convert_dataset
+from misift.formats.location import LEFT_OUT_FILE, list_file_addresses
+from misift.formats.registry import WRITERS
 from misift.results.spreadsheets import write_spreadsheet
 from misift.schema.samples import FLAGGED_VERDICTS, has_issue, select_samples
 from misift.schema.splits import is_held_out
-from misift.sources.boxes.annotations import BOX_FORMATS
-from misift.sources.conversion import convert_dataset
-from misift.sources.dataset import Dataset, Missing
-from misift.sources.formats import WRITERS
-from misift.sources.location import LEFT_OUT_FILE, list_file_addresses
-from misift.sources.remote import is_remote, open_path, write_directory
+from misift.storage.remote import is_remote, open_path, write_directory
 
 MIN_RELABEL_PROBABILITY = 0.9
 MANIFEST_FORMATS = ("csv", "jsonl", "xlsx")

@@ -11,11 +11,11 @@ import pyarrow.parquet as pq
 
 from misift.encoders.shards import Embeddings
 from misift.errors import InputError
+from misift.formats.text import read_delimited
 from misift.results.review_queue import list_open_issues
 from misift.results.spreadsheets import write_spreadsheet
 from misift.results.summary import FORMAT_VERSION
 from misift.schema.samples import BOX_COLUMNS, OUTPUT_COLUMNS, select_samples
-from misift.sources.text import read_delimited
 from misift.system.files import read_json, require_empty_directory, write_atomically, write_json
 
 REPORT_FILE, EMBEDDINGS_FILE, DECISIONS_FILE = "report.html", "embeddings.npy", "decisions.parquet"

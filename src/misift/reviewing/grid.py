@@ -7,12 +7,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
 
+from misift.data.dataset import Dataset
 from misift.errors import InputError
 from misift.results.review_queue import rank_issues
 from misift.results.terminal import escape_control_characters
 from misift.reviewing.thumbnails import load_thumbnails
 from misift.schema.samples import FLAGGED_VERDICTS
-from misift.sources.dataset import Dataset
 
 COLUMN_COUNT, MAX_LABEL_LENGTH = 8, 18
 

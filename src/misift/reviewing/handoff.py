@@ -9,11 +9,11 @@ from xml.etree import ElementTree
 
 from misift.config import HandoffConfig
 from misift.errors import InputError
+from misift.imaging.decoding import DecodeError
 from misift.results.decisions import apply_decisions
 from misift.results.review_queue import list_open_issues
 from misift.reviewing.thumbnails import render_image
 from misift.schema.labels import format_labels
-from misift.sources.images import DecodeError
 from misift.store.runs import Run, open_run
 from misift.system.files import require_empty_directory, require_outside, write_atomically, write_json
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from misift.data.dataset import Dataset
 from misift.results.review_queue import list_open_issues
 from misift.reviewing.thumbnails import load_thumbnails
 from misift.schema.labels import format_labels
 from misift.schema.samples import NEIGHBOR_COLUMNS, has_issue
 from misift.schema.splits import is_held_out
-from misift.sources.dataset import Dataset
 
 CATEGORY_COLUMNS = ("label", "split", "group", "verdict", "issues", "reason", "change")
 TYPICAL_COUNT, PLOTTED_CLASSES, PLOTTED_SCORES = 4, 12, 200

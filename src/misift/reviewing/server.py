@@ -13,10 +13,10 @@ from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import HTMLResponse, JSONResponse
 
 from misift.errors import InputError
+from misift.imaging.decoding import DecodeError
 from misift.reviewing.page import render_page
 from misift.reviewing.session import Change, ReviewSession
 from misift.reviewing.thumbnails import render_image
-from misift.sources.images import DecodeError
 
 MAX_UPLOAD_BYTES = 2**30
 PAGE_HEADERS = {"Cache-Control": "no-store", "X-Frame-Options": "DENY"}

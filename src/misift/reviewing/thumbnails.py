@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from misift.encoders.metadata import THUMBNAIL_SIDE, encode_thumbnail
+from misift.data.dataset import Box, Dataset
 from misift.encoders.shards import iter_rows
-from misift.sources.dataset import Box, Dataset
-from misift.sources.images import decode_frame, decode_image, encode_losslessly, locate_box, map_images
+from misift.imaging.decoding import decode_frame, decode_image, encode_losslessly, locate_box, map_images
+from misift.imaging.measurements import THUMBNAIL_SIDE, encode_thumbnail
 
 JPEG_SIGNATURE = b"\xff\xd8\xff"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from misift.sources.dataset import ArrayContent, Box, Content, Item, Items, Missing, attach_boxes
+from misift.data.dataset import ArrayContent, Box, Content, Item, Items, Missing, attach_boxes
 from misift.system.memmap import allocate_array
 
 BLOB_FILE = "content.sqlite"

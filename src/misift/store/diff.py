@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from misift.data.dataset import Dataset
 from misift.errors import InputError
+from misift.formats.mixed import concatenate_columns
 from misift.results.summary import round_metric, summarize_by
 from misift.schema.labels import format_labels, normalize_spelling
 from misift.schema.samples import FLAGGED_VERDICTS
 from misift.schema.splits import is_held_out
-from misift.sources.dataset import Dataset
-from misift.sources.mixed import concatenate_columns
 from misift.system.hashing import hash_values
 
 

@@ -5,10 +5,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from misift.data.dataset import Dataset
 from misift.errors import DownloadError, InputError
 from misift.results.export import ExportCounts
-from misift.sources.dataset import Dataset
-from misift.sources.revisions import download_tree, find_repository
+from misift.storage.dvc import download_tree, find_repository
 from misift.store.diff import hash_delivery
 from misift.store.repository import INDEX_FILE, Store, validate_store_path
 from misift.system.files import write_atomically

@@ -9,8 +9,8 @@ from pathlib import Path
 from natsort import natsort_keygen, ns
 
 from misift.config import InboxConfig, StoreConfig
-from misift.sources.location import READY_FILE, walk_files
-from misift.sources.remote import open_path
+from misift.formats.location import READY_FILE, walk_files
+from misift.storage.remote import open_path
 from misift.store.repository import Store
 from misift.system.files import is_system_file, read_json, replace_json
 from misift.system.hashing import hash_values

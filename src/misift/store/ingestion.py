@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from misift.config import AuditConfig, EncoderConfig, GateConfig, StoreConfig
+from misift.data.dataset import Dataset
 from misift.encoders.factory import describe_encoder, round_vae_side, select_pretrained
 from misift.encoders.shards import SHARD_FILE, Embeddings, copy_new_rows, read_shards
 from misift.errors import InputError
@@ -17,7 +18,6 @@ from misift.results.decisions import apply_decisions
 from misift.results.run_files import write_run_files, write_table
 from misift.results.summary import count_exported, estimate_noise_rate, summarize_audit, summarize_by
 from misift.schema.labels import format_labels, validate_classes
-from misift.sources.dataset import Dataset
 from misift.store.blob_store import BLOB_FILE, open_content, write_blobs
 from misift.store.diff import align_spellings, compute_diff, hash_delivery, merge_delivery
 from misift.store.gate import list_gate_violations

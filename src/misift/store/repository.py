@@ -13,12 +13,12 @@ import pandas as pd
 import pyarrow.parquet as pq
 from filelock import FileLock
 
+from misift.data.dataset import Dataset
 from misift.encoders.shards import SHARD_FILE
 from misift.errors import InputError
 from misift.results.decision_file import DecisionFile
 from misift.results.decisions import apply_decisions, read_decisions
 from misift.schema.samples import BOX_COLUMNS
-from misift.sources.dataset import Dataset
 from misift.store.blob_store import BLOB_FILE, index_blobs, open_content
 from misift.store.migrations import migrate_table
 from misift.system.files import read_json, replace_json, require_empty_directory, write_atomically

@@ -9,16 +9,17 @@ from typing import Any
 import pandas as pd
 
 from misift.config import ColumnConfig, EncoderConfig, ExportConfig, Source
+from misift.data.dataset import Dataset
 from misift.errors import InputError
+from misift.formats.registry import open_source
+from misift.formats.revisions import fetch_revision
 from misift.results.decision_file import DecisionFile
 from misift.results.decisions import apply_decisions, read_decisions
 from misift.results.export import ExportCounts, export_dataset
 from misift.results.run_files import read_run
 from misift.schema.labels import UNLABELED_INDEX, format_labels
-from misift.sources.dataset import Dataset
-from misift.sources.formats import open_source
-from misift.sources.remote import open_path
-from misift.sources.revisions import create_checkout_directory, fetch_revision
+from misift.storage.dvc import create_checkout_directory
+from misift.storage.remote import open_path
 from misift.store.migrations import migrate_table
 from misift.store.repository import INDEX_FILE, Store, describe_history
 from misift.system.files import require_empty_directory, require_outside

@@ -1,0 +1,1 @@
+"""The data model: images, the annotations about them, and access to their content."""

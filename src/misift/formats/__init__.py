@@ -1,0 +1,1 @@
+"""Dataset formats: a reader and a writer each."""

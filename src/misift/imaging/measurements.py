@@ -1,0 +1,69 @@
+"""What is recorded about each image while it is decoded for embedding."""
+
+import io
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image, ImageOps
+
+from misift.imaging.capture import ANALYSIS_SIDE, CAPTURE_METRICS, measure_capture
+from misift.imaging.decoding import DecodedImage, DecodeError
+from misift.imaging.keypoints import detect_keypoints
+
+SIGNATURE_SIDE, THUMBNAIL_SIDE = 16, 112
+MIN_KEYPOINT_SIDE = 32  # distinct handwritten digits can be aligned as closely as copies
+BINARY_COLUMNS = ("signature", "thumbnail", "keypoints", "detail")
+METADATA_SCHEMA = pa.schema(
+    {
+        "content_id": pa.string(),
+        "problem": pa.string(),  # the decode error; null if the image is readable
+        "pixel_id": pa.string(),
+        "width": pa.int32(),
+        "height": pa.int32(),
+        "blank": pa.bool_(),
+        "speckled": pa.bool_(),  # adjacent pixels are uncorrelated, as in white noise
+        "signature": pa.binary(),  # the image in grayscale at SIGNATURE_SIDE pixels
+        "thumbnail": pa.binary(),  # this and the next two are null below MIN_KEYPOINT_SIDE
+        "keypoints": pa.binary(),  # records of KEYPOINT_DTYPE
+        "detail": pa.binary(),  # a grayscale JPEG of at most ANALYSIS_SIDE pixels, with stretched contrast
+        **dict.fromkeys(CAPTURE_METRICS, pa.float32()),
+    }
+)
+
+
+def encode_thumbnail(image: Image.Image) -> bytes:
+    image, file = image.copy(), io.BytesIO()
+    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    image.save(file, "PNG" if image.width * image.height * len(image.mode) <= 1600 else "JPEG", quality=80)
+    return file.getvalue()
+
+
+def describe_image(decoded: DecodedImage) -> dict[str, Any]:
+    gray, reduced = decoded.image.convert("L"), decoded.image.copy()
+    reduced.thumbnail((ANALYSIS_SIDE, ANALYSIS_SIDE), Image.Resampling.BICUBIC)
+    reduced_gray, features = reduced.convert("L"), {}
+    if max(reduced.size) >= MIN_KEYPOINT_SIDE:
+        (detail := ImageOps.autocontrast(reduced_gray, 0.5)).save(file := io.BytesIO(), "JPEG", quality=90)
+        features = {"keypoints": detect_keypoints(np.asarray(detail)).tobytes(), "detail": file.getvalue()}
+    minimum, maximum = cast(tuple[int, int], gray.getextrema())
+    values = np.asarray(
+        gray.resize((64, 64), Image.Resampling.BOX) if max(gray.size) > 64 else gray, np.float32
+    ).ravel()
+    values = values - values.sum() / len(values)
+    return {
+        "pixel_id": decoded.pixel_id,
+        "width": decoded.size[0],
+        "height": decoded.size[1],
+        "blank": maximum - minimum <= 2,
+        "speckled": bool(len(values) >= 400 and values[1:] @ values[:-1] < 0.15 * (values @ values)),
+        "signature": gray.resize((SIGNATURE_SIDE, SIGNATURE_SIDE), Image.Resampling.BILINEAR).tobytes(),
+        "thumbnail": encode_thumbnail(reduced) if features else None,
+        **features,
+        **measure_capture(np.asarray(reduced.convert("RGB")), np.asarray(reduced_gray)),
+    }
+
+
+def describe_error(error: DecodeError) -> dict[str, Any]:
+    signature = bytes(SIGNATURE_SIDE**2)
+    return {"problem": str(error), "width": 0, "height": 0, "blank": False, "speckled": False, "signature": signature}
