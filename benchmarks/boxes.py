@@ -12,7 +12,7 @@ from sklearn.metrics import f1_score
 
 import misift
 from misift.formats.boxes.voc import CORNERS
-from misift.schema.boxes import compute_intersections
+from misift.kinds.boxes.geometry import compute_intersections
 from misift.schema.samples import has_issue
 from misift.system.environment import get_cache_directory
 

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from prefect import flow
 
 from misift.config import EncoderConfig, Source
 from misift.data.dataset import Dataset
 from misift.encoders.shards import SHARD_FILE, read_shards, write_shard
 from misift.formats.registry import open_source
-from misift.orchestration.engine import flow
+from misift.orchestration.eviction import use_cache
 from misift.orchestration.runner import run_flow
 from misift.schema.splits import is_held_out
 from misift.system.environment import get_cache_directory
@@ -39,32 +40,33 @@ def locate_dataset(name: str) -> Path:
 
 def load_training_set(name: str, count: int | None = None) -> Dataset:
     dataset = open_source(Source(path=locate_dataset(name), label_column="true_label" if name == "cifar10n" else None))
-    indices = np.flatnonzero(~is_held_out(dataset.samples["split"]))[:count]
-    return Dataset(dataset.samples.iloc[indices], dataset.content.select(indices), dataset.layout)
+    indices = np.flatnonzero(~is_held_out(dataset.annotations["split"]))[:count]
+    return Dataset(dataset.kind, dataset.annotations.iloc[indices], dataset.files.select(indices), dataset.layout)
 
 
 @cache
 def load_embeddings(name: str, encoder: str = "default") -> tuple[np.ndarray, np.ndarray]:
     """The embeddings that `misift clean` computes, and the true class indices. They are saved in the cache."""
-    from misift.flows.steps import build_encoder, embed_dataset
+    from misift.flows.encoding import Embedder, build_encoder
 
     dataset, path = load_training_set(name), get_cache_directory() / "benchmarks" / f"{name}-{encoder}.npy"
 
     @flow(name="misift-benchmark")
+    @use_cache()
     def save_embeddings() -> None:
         with write_atomically(path) as staging_path:
-            np.save(staging_path, embed_dataset(dataset, build_encoder(dataset, ENCODERS[encoder])).values)
+            np.save(staging_path, Embedder(build_encoder(dataset, ENCODERS[encoder])).embed_dataset(dataset).values)
 
     if not path.exists():
         run_flow(save_embeddings)
-    return np.load(path), pd.factorize(dataset.samples["label"], sort=True)[0]
+    return np.load(path), pd.factorize(dataset.annotations["label"], sort=True)[0]
 
 
 def embed_uncached(dataset: Dataset, encoder_directory: Path, count: int | None = None) -> np.ndarray:
     """The embeddings of the first `count` samples, through a shard in `encoder_directory`."""
     if not (encoder_directory / FINGERPRINT_FILE).exists():
         write_fingerprint(encoder_directory)
-    items = dataset.select_items(np.arange(len(dataset.samples))[:count])
+    items = dataset.select_items(np.arange(len(dataset.annotations))[:count])
     write_shard(encoder_directory, items, encoder_directory)
     return read_shards([encoder_directory / SHARD_FILE], items.samples["content_id"]).values
 

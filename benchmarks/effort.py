@@ -11,7 +11,7 @@ from sklearn.metrics import f1_score
 import misift
 from benchmarks.data import CIFAR_LABEL_SETS, PHOTO_SETS, embed_uncached, load_cifar_labels, load_training_set
 from benchmarks.label_noise import inject_label_noise
-from misift.auditing.pipeline import plan_fine_tuning
+from misift.auditing.planning import plan_fine_tuning
 from misift.config import EncoderConfig
 from misift.encoders import pretrained
 from misift.encoders.factory import select_pretrained
@@ -23,8 +23,8 @@ SEED = 11
 
 def _measure_dataset(name: str, label_sets: dict[str, np.ndarray]) -> list[dict[str, str]]:
     dataset, spec = load_training_set(name), select_pretrained(EncoderConfig(effort="thorough"))
-    items, files = dataset.select_items(np.arange(len(dataset.samples))), pretrained.fetch_model_files(spec.name)
-    true_labels, rows = pd.factorize(dataset.samples["label"], sort=True)[0], []
+    items, files = dataset.select_items(np.arange(len(dataset.annotations))), pretrained.fetch_model_files(spec.name)
+    true_labels, rows = pd.factorize(dataset.annotations["label"], sort=True)[0], []
     with tempfile.TemporaryDirectory() as name_on_disk:
         pretrained.export_encoder(directory := Path(name_on_disk), spec, files, get_device())
         embeddings = embed_uncached(dataset, directory)

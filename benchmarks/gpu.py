@@ -37,9 +37,9 @@ def _compare_verdicts(job: str, results: dict[str, tuple[str, np.ndarray]]) -> d
 def _measure_photos() -> dict[str, str]:
     spec, results = select_pretrained(EncoderConfig()), {}
     with tempfile.TemporaryDirectory() as name:
-        count = len(load_training_set("clothing").samples)
+        count = len(load_training_set("clothing").annotations)
         dataset = open_source(Source(path=save_photos(Path(name, "photos"), count, encode_ordinary)))
-        labels = flip_labels(dataset.samples["label"].factorize()[0], 0.1, np.random.default_rng(0))
+        labels = flip_labels(dataset.annotations["label"].factorize()[0], 0.1, np.random.default_rng(0))
         for device in "cuda", "cpu":
             with _select_device(device):
                 (directory := Path(name, device)).mkdir()

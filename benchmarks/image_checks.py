@@ -23,7 +23,7 @@ CLEANVISION_ISSUES = ("blurry", "dark", "light", "low_information", "odd_size", 
 def _generate_samples(name: str) -> Iterator[tuple[str, str, int, bytes]]:
     """(kind, label, index of the original or -1, file content). Bad captures replace their originals."""
     rng, dataset = np.random.default_rng(SEED), load_training_set(name)
-    items, labels = list(dataset.content.iter_items()), dataset.samples["label"].to_numpy()
+    items, labels = list(dataset.content.iter_items()), dataset.annotations["label"].to_numpy()
     order = rng.permutation(len(items))
     for rank, index in enumerate(order):
         if rank >= CAPTURE_COUNT:

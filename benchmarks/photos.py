@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 import numpy as np
 from PIL import Image, ImageChops
+from prefect import flow
 
 import misift
 from benchmarks import peers
@@ -19,9 +20,13 @@ from benchmarks.image_faults import encode_jpeg
 from benchmarks.measure import compare_to_peer, measure_function
 from benchmarks.object_store import BUCKET, serve_s3
 from misift.config import EncoderConfig, Source
+from misift.data.dataset import Dataset
 from misift.encoders.factory import select_pretrained
+from misift.flows.encoding import Embedder, build_encoder
 from misift.formats.registry import open_source
 from misift.imaging.decoding import decode_image, map_images
+from misift.orchestration.cluster import Cluster, connect_to_cluster
+from misift.orchestration.runner import run_flow
 from misift.system.parallel import get_core_count
 
 SPEC = select_pretrained(EncoderConfig())
@@ -31,9 +36,9 @@ DASK_PHOTO_COUNT = 1024
 
 def save_photos(root: Path, count: int, encode: Callable[[Image.Image], bytes]) -> Path:
     dataset = load_training_set("clothing")
-    rows = np.linspace(0, len(dataset.samples) - 1, count).astype(int)
+    rows = np.linspace(0, len(dataset.annotations) - 1, count).astype(int)
     for row, item in zip(rows, dataset.content.select(rows).iter_items(), strict=True):
-        (path := root / dataset.samples["label"][row] / f"{row}.jpg").parent.mkdir(parents=True, exist_ok=True)
+        (path := root / dataset.annotations["label"][row] / f"{row}.jpg").parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(encode(decode_image(item).image.convert("RGB")))
     return root
 
@@ -131,11 +136,16 @@ def measure_photos() -> list[dict[str, str]]:
     ]
 
 
+@flow(name="misift-benchmark", validate_parameters=False)
+def _time_embedding(dataset: Dataset, cluster: Cluster) -> float:
+    embedder = Embedder(build_encoder(dataset, EncoderConfig(), cluster), cluster=cluster)
+    start = time.perf_counter()
+    embedder.embed_dataset(dataset)
+    return time.perf_counter() - start
+
+
 def measure_dask() -> list[dict[str, str]]:
     from distributed import LocalCluster
-
-    from misift.flows.steps import build_encoder, embed_dataset
-    from misift.orchestration.cluster import connect_to_cluster
 
     seconds = {}
     for count in 1, 2:
@@ -146,8 +156,6 @@ def measure_dask() -> list[dict[str, str]]:
                 patch.dict(os.environ, MISIFT_CACHE_DIR=f"{name}/cache"),
                 connect_to_cluster(workers.scheduler_address) as cluster,
             ):
-                encoder, start = build_encoder(dataset, EncoderConfig(), cluster), time.perf_counter()
-                embed_dataset(dataset, encoder, cluster=cluster)
-                seconds[count] = time.perf_counter() - start
+                seconds[count] = run_flow(_time_embedding, dataset, cluster)
     times = {f"{count} worker{'s' * (count > 1)}": f"{value:.1f} s" for count, value in seconds.items()}
     return [{"Photos": f"{DASK_PHOTO_COUNT}", **times, "Ratio": f"{seconds[2] / seconds[1]:.2f}"}]

@@ -1,3 +1,3 @@
 """Prefect flows: each composes tasks."""
 
-import misift.orchestration  # noqa: F401 (configures Prefect before it is imported)
+import misift.orchestration  # noqa: F401 (exempts loopback from proxies)

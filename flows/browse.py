@@ -3,18 +3,22 @@
 from collections.abc import Callable
 
 import numpy as np
+from prefect import flow
 
 from misift.config import EncoderConfig
-from misift.flows.steps import build_encoder, embed_dataset
-from misift.orchestration.engine import flow
+from misift.flows.encoding import Embedder, build_encoder
+from misift.orchestration.eviction import use_cache
 from misift.store.runs import Run
 
 
-@flow(name="misift-browse")
+@flow(name="misift-browse", persist_result=False, validate_parameters=False)
 def load_embeddings(get_run: Callable[[], Run]) -> np.ndarray:
     """From the store or the cache, or else by embedding again. `get_run` keeps the samples out of Prefect's records."""
     run = get_run()
-    if run.store:
-        return embed_dataset(run.dataset, run.store.encoder_directory, run.store.list_shards()).values
-    config = EncoderConfig.parse(run.summary.get("encoder_settings", {}))
-    return embed_dataset(run.dataset, build_encoder(run.dataset, config)).values
+    with use_cache():
+        if run.store:
+            embedder = Embedder(run.store.encoder_directory, run.store.list_shards())
+        else:
+            config = EncoderConfig.parse(run.summary.get("encoder_settings", {}))
+            embedder = Embedder(build_encoder(run.dataset, config))
+        return embedder.embed_dataset(run.dataset).values

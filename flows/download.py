@@ -1,13 +1,14 @@
 """Fetch the dataset that params.yaml names."""
 
+from prefect import flow
+
 from misift.flows.paper import run_stage
-from misift.orchestration.engine import flow
 from misift.paper.params import Params
 from misift.paper.results import DATASET
 from misift.tasks.download import download_dataset
 
 
-@flow(name="misift-download")
+@flow(name="misift-download", persist_result=False)
 def download(params: Params) -> None:
     download_dataset(params.dataset, DATASET)
 

@@ -1,14 +1,14 @@
 """The paper's figures and claims, from the scenarios' results."""
 
+from prefect import flow
 from prefect.artifacts import create_table_artifact
 
 from misift.flows.paper import run_stage
-from misift.orchestration.engine import flow
 from misift.paper.params import Params
 from misift.tasks.figures import publish_results
 
 
-@flow(name="misift-figures")
+@flow(name="misift-figures", persist_result=False)
 def figures(params: Params) -> None:
     create_table_artifact(publish_results(params), key="misift-claims")
 

@@ -3,8 +3,9 @@
 import sys
 from pathlib import Path
 
+from prefect import Flow
+
 from misift.errors import InputError
-from misift.orchestration.engine import Flow
 from misift.orchestration.runner import run_flow
 from misift.paper.params import read_params
 

@@ -4,16 +4,16 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 from prefect import flow, get_run_logger
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL
 from prefect.states import Completed, Failed, State
 
-from misift.config import Address, ColumnConfig, InboxConfig, Source, StoreConfig
+from misift.config import Address, InboxConfig, IngestConfig, StoreConfig
 from misift.errors import DownloadError, InputError
 from misift.flows.ingest import ingest
-from misift.orchestration.runner import run_flow
-from misift.orchestration.tracking import REJECTED_STATE
+from misift.orchestration.options import REJECTED_STATE
 from misift.results.terminal import escape_control_characters
 from misift.storage.remote import join_address, open_path
 from misift.store.inbox import InboxEntry, check_arrival_order, record_failure
@@ -22,9 +22,10 @@ from misift.tasks.store import export_version, scan_inbox
 
 
 @flow(name="misift-inbox", persist_result=False)
-def watch(inbox: Address, store: Path, config: InboxConfig) -> State:
+def ingest_inbox(inbox: Address, store: Path, config: InboxConfig) -> State:
     """Ingest each ready version that the store lacks. Fails if one is rejected or cannot be read."""
-    entries, failures = scan_inbox(inbox, store, config), []
+    entries = scan_inbox(inbox, store, config)
+    failures = []
     _export_head(store, config.export_to)  # after a crash, or after `misift accept`
     for entry in entries:
         if entry.waiting_for:
@@ -32,7 +33,8 @@ def watch(inbox: Address, store: Path, config: InboxConfig) -> State:
             continue
         failure = _ingest_entry(inbox, entry, store, config)
         _log(failure or f"{entry.name} accepted")
-        failures += [failure] if failure else []
+        if failure:
+            failures.append(failure)
         _export_head(store, config.export_to)
     if not entries:
         _log(f"waiting for a new version in {inbox}")
@@ -41,29 +43,34 @@ def watch(inbox: Address, store: Path, config: InboxConfig) -> State:
 
 def _ingest_entry(inbox: Path | str, entry: InboxEntry, store_path: Path, config: InboxConfig) -> str | None:
     """Run `ingest` as a subflow, and return why it failed, if it did."""
-    name, source, is_permanent = (
-        entry.name,
-        Source(path=join_address(inbox, entry.name), **dict(config.select(ColumnConfig))),
-        True,
-    )
+    name = entry.name
+    ingest_config = IngestConfig(**dict(config.select(StoreConfig)))
     try:
         validate_version_name(name)
         violation = check_arrival_order(Store.open(store_path), name, config.append)
-        rejection = run_flow(ingest, source, store_path, name, config.select(StoreConfig), violation)
-        failure = rejection and rejection.message
+        state: Any = ingest(
+            join_address(inbox, name), store_path, name, ingest_config, None, violation, return_state=True
+        )
+        if state.name != REJECTED_STATE:
+            state.result()  # raises the subflow's exception
+            return None
+        failure = str(state.message)
+        is_permanent = True
     except Exception as error:  # one version's failure must not block the later ones
         failure = f"{name} could not be ingested: {error}"
         is_permanent = isinstance(error, InputError) and not isinstance(error, DownloadError)
-    if failure:
-        record_failure(store_path, entry, failure, is_permanent=is_permanent)
+    record_failure(store_path, entry, failure, is_permanent=is_permanent)
     return failure
 
 
 def _export_head(store_path: Path, parent: Path | str | None) -> None:
     store = Store.open(store_path)
-    if parent and store.head and not open_path(destination := join_address(parent, store.head)).exists():
-        export_version(store, store.head, destination)
-        _log(f"{store.head} exported to {destination}")
+    if not parent or not store.head:
+        return
+    destination = join_address(parent, store.head)
+    if not open_path(destination).exists():
+        counts = export_version(store, store.head, destination)
+        _log(" ".join([f"{store.head} exported to {destination}", *counts.notes]))
 
 
 def _log(message: str) -> None:

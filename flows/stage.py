@@ -1,29 +1,36 @@
 """A DVC stage: record decisions, ingest what is new, and export the last accepted version."""
 
 from pathlib import Path
+from typing import Any
+
+from prefect import flow
+from prefect.states import State
 
 from misift.config import Address, Source, StageConfig
 from misift.flows.ingest import ingest_version, publish_outcome
 from misift.formats.location import Location
-from misift.orchestration.engine import Rejection, flow
+from misift.orchestration.eviction import use_cache
 from misift.storage.dvc import create_checkout_directory
 from misift.storage.remote import open_path
 from misift.store.dvc_stage import build_metrics, select_version_name
 from misift.store.repository import Store
-from misift.system.files import replace_json
+from misift.system.files import replace_json, require_outside
 from misift.tasks.load import load_dataset
 from misift.tasks.store import export_version, record_decisions, restore_history
 
 
-@flow(name="misift-stage")
+@flow(name="misift-stage", persist_result=False)
 def stage(
     source: Source, store_path: Path, export_directory: Address, metrics_path: Path, config: StageConfig
-) -> Rejection | None:
+) -> dict[str, Any] | State | None:
     """Writes its outputs whatever the gate decides, and then ends in the same state as `ingest`."""
     restore_history(store_path)
-    with Store.lock(store_path, create=True) as store, create_checkout_directory() as checkout_directory:
+    with use_cache(), Store.lock(store_path, create=True) as store, create_checkout_directory() as checkout_directory:
         delivery = load_dataset(source, checkout_directory) if Location.open(source).files else None
-        name, summary = select_version_name(store, delivery, config.append) if delivery else "", None
+        if delivery and delivery.root:
+            require_outside(export_directory, delivery.root)
+        name = select_version_name(store, delivery, config.append) if delivery else ""
+        summary = None
         # Decisions may refer to this delivery's samples, which the store knows only after the first pass.
         for is_first_pass in (True, False) if config.decisions else (True,):
             if config.decisions:

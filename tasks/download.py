@@ -3,13 +3,14 @@
 from pathlib import Path
 
 import numpy as np
+from prefect import task
 
-from misift.orchestration.engine import task
+from misift.orchestration.options import RETRY_DOWNLOADS, UNCACHED
 from misift.paper.datasets import fetch_dataset
 from misift.system.files import write_atomically
 
 
-@task(retries=2)
+@task(**UNCACHED, **RETRY_DOWNLOADS)
 def download_dataset(name: str, target: Path) -> None:
     arrays = fetch_dataset(name)
     with write_atomically(target) as staging_path:

@@ -4,19 +4,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from prefect import task
 
-from misift.orchestration.cache import CachedResult, ContentPolicy, write_result
-from misift.orchestration.engine import task
+from misift.orchestration.cache import CachedResult, write_result
+from misift.orchestration.options import UNCACHED, cache_by_content
 from misift.paper import classifier, results
 from misift.synthetic import noise
 from misift.system.files import write_json
 
 NOISE_FILE, ACCURACY_FILE = "noise.npz", "accuracies.json"
 
-write_scenario_result = task()(results.write_scenario_result)
+write_scenario_result = task(**UNCACHED)(results.write_scenario_result)
 
 
-@task(cache_policy=ContentPolicy())
+@task(**cache_by_content())
 def inject_noise(images: np.ndarray, labels: np.ndarray, scenario: dict[str, Any], seed: int) -> CachedResult:
     return write_result(
         lambda directory: np.savez(
@@ -25,7 +26,7 @@ def inject_noise(images: np.ndarray, labels: np.ndarray, scenario: dict[str, Any
     )
 
 
-@task(cache_policy=ContentPolicy())
+@task(**cache_by_content())
 def evaluate_selections(data: dict[str, np.ndarray], selections: dict[str, list[np.ndarray]], c: float) -> CachedResult:
     def write_accuracies(directory: Path) -> None:
         arrays = data["x_train"], data["y_train"], data["x_test"], data["y_test"]

@@ -3,17 +3,18 @@
 from pathlib import Path
 
 import pandas as pd
+from prefect import task
 
-from misift.data.dataset import Items
+from misift.data.content import Items
 from misift.encoders.factory import PretrainedSpec
 from misift.encoders.pretrained import ModelFiles
-from misift.orchestration.cache import CachedResult, ContentPolicy, write_result
-from misift.orchestration.engine import task
+from misift.orchestration.cache import CachedResult, write_result
+from misift.orchestration.options import cache_by_content
 
 PROBABILITIES_FILE = "probabilities.parquet"
 
 
-@task(cache_policy=ContentPolicy())
+@task(**cache_by_content())
 def fine_tune(
     spec: PretrainedSpec, files: ModelFiles, items: Items, plan: pd.DataFrame, device: str, seed: int
 ) -> CachedResult:

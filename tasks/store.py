@@ -1,39 +1,43 @@
 """Change a store. These tasks have side effects, so none is cached."""
 
-from contextlib import suppress
 from pathlib import Path
+
+from prefect import task
 
 from misift.config import ExportConfig
 from misift.errors import InputError
-from misift.orchestration.engine import task
-from misift.results.export import ExportCounts, export_dataset
+from misift.orchestration.options import RETRY_DOWNLOADS, UNCACHED
+from misift.results.export import ExportCounts
 from misift.store import dvc_stage, inbox, incremental, ingestion, overrides
 from misift.store.repository import Store
+from misift.store.runs import export_run
 
-stage_version = task(retries=2)(ingestion.stage_version)
-plan_version_scoring = task()(incremental.plan_version_scoring)
-evaluate_gate = task()(ingestion.evaluate_gate)
-commit_version = task()(ingestion.commit_version)
-override_gate = task()(overrides.override_gate)
-replace_summary = task()(overrides.replace_summary)
-pin_encoder = task()(ingestion.pin_encoder)
-scan_inbox = task(retries=2)(inbox.scan_inbox)
+stage_version = task(**UNCACHED, **RETRY_DOWNLOADS)(ingestion.stage_version)
+plan_version_scoring = task(**UNCACHED)(incremental.plan_version_scoring)
+evaluate_gate = task(**UNCACHED)(ingestion.evaluate_gate)
+commit_version = task(**UNCACHED)(ingestion.commit_version)
+override_gate = task(**UNCACHED)(overrides.override_gate)
+replace_summary = task(**UNCACHED)(overrides.replace_summary)
+pin_encoder = task(**UNCACHED)(ingestion.pin_encoder)
+import_typed_decisions = task(**UNCACHED)(Store.import_typed_decisions)
+scan_inbox = task(**UNCACHED, **RETRY_DOWNLOADS)(inbox.scan_inbox)
 
 
-@task(retries=2)
+@task(**UNCACHED, **RETRY_DOWNLOADS)
 def restore_history(path: Path) -> None:
     dvc_stage.restore_history(path)
 
 
-@task()
+@task(**UNCACHED)
 def record_decisions(store: Store, path: Path, *, allow_unknown: bool = False) -> None:
     """With `allow_unknown`, a file that cannot be applied yet is skipped."""
-    with suppress(*[InputError] * allow_unknown):
+    try:
         store.record_decisions(path, is_tracked=True)
+    except InputError:
+        if not allow_unknown:
+            raise
 
 
-@task(retries=2)
+@task(**UNCACHED, **RETRY_DOWNLOADS)
 def export_version(store: Store, name: str, destination: Path | str, *, relabel: bool = False) -> ExportCounts:
-    return export_dataset(
-        store.read_dataset(name), store.read_reviewed_state(name), destination, ExportConfig(relabel=relabel)
-    )
+    return export_run(store.path, destination, ExportConfig(version=name, relabel=relabel))

@@ -11,6 +11,10 @@ for name in [name for name in os.environ if name.startswith(("PREFECT_", "MISIFT
     del os.environ[name]
 os.environ |= {"PREFECT_HOME": f"{HOME.name}/prefect", "MISIFT_CACHE_DIR": f"{HOME.name}/cache", "MISIFT_DEVICE": "cpu"}
 os.environ |= {"DVC_SITE_CACHE_DIR": f"{HOME.name}/dvc", "OMP_WAIT_POLICY": "passive"}
+os.environ |= {
+    "HF_DATASETS_OFFLINE": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+}  # local datasets are not reported to the hub
 
 
 @pytest.fixture

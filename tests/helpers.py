@@ -1,14 +1,21 @@
 """Small datasets with known errors, and functions that run the CLI."""
 
+import io
+import json
 import os
 import subprocess
 import sys
+import tarfile
+import zlib
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 
+from misift.config import ExportConfig, Source
 from misift.demo import load_digits
+from misift.formats.export import write_verified
+from misift.formats.registry import open_source
 from misift.synthetic.noise import flip_labels
 
 ROOT = Path(__file__).parent.parent
@@ -104,3 +111,55 @@ def commit_all(directory, tag):
 
 def list_cache_entries(task):
     return set(Path(os.environ["MISIFT_CACHE_DIR"], "tasks", task).glob("*/[!.]*"))
+
+
+def write_files(root, files):
+    """`files` maps relative names to text, bytes, JSON values, Pillow images, or None for a distinct photo."""
+    for name, content in files.items():
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if content is None:
+            content = draw_photo(zlib.crc32(name.encode()), size=(80, 40))
+        if isinstance(content, Image.Image):
+            content.save(path, exif=content.getexif())
+        elif isinstance(content, dict):
+            path.write_text(json.dumps(content))
+        else:
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return root
+
+
+def read_dataset(path, **options):
+    return open_source(Source(path=path, **options))
+
+
+def list_rows(path, **options):
+    """Each annotation's id, label and split as text, sorted."""
+    annotations = read_dataset(path, **options).annotations
+    return sorted(map(tuple, annotations[["id", "label", "split"]].astype("str").fillna("").to_numpy()))
+
+
+def rewrite_source(
+    path, destination, *, keep=lambda annotations: np.ones(len(annotations), bool), config=None, **options
+):
+    """Export the rows that `keep` selects, without an audit."""
+    dataset = read_dataset(path, **options)
+    destination.mkdir()
+    indices = np.flatnonzero(keep(dataset.annotations))
+    write_verified(dataset, indices, dataset.annotations["label"], destination, ExportConfig(**(config or {})))
+    return destination
+
+
+def write_tar(path, members):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, "w") as archive:
+        for name, data in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+
+
+def encode_image(image, format_name="JPEG"):
+    file = io.BytesIO()
+    image.save(file, format_name)
+    return file.getvalue()

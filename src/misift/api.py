@@ -5,6 +5,7 @@ Libraries are imported inside the functions, so that each call loads only what i
 
 import inspect
 import os
+import warnings
 from annotationlib import Format
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,23 +13,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from misift.config import (
-    AuditConfig,
+    ArrayAuditConfig,
     BrowseConfig,
     CleanConfig,
     Config,
     ExportConfig,
     HandoffConfig,
     IngestConfig,
-    Source,
-    SourceConfig,
-    StoreConfig,
     is_url,
-    make_absolute,
     parse_address,
 )
 from misift.errors import InputError
 from misift.results.terminal import format_summary
-from misift.system.files import read_json, require_outside
+from misift.system.files import read_json
 
 if TYPE_CHECKING:
     import numpy as np
@@ -98,7 +95,7 @@ def pointwise_mi(embeddings: Any, labels: Any, k: int = 5) -> np.ndarray:
     return compute_pointwise_mi(embeddings, labels, k)
 
 
-@document_options(AuditConfig)
+@document_options(ArrayAuditConfig)
 def audit(
     embeddings: Any, labels: Any, *, ids: Any = None, splits: Any = None, pred_probs: Any = None, **options: Any
 ) -> pd.DataFrame:
@@ -108,12 +105,16 @@ def audit(
     `pred_probs` (samples, classes) are out-of-sample probabilities from your own model, used as further evidence.
     """
     from misift.auditing.pipeline import audit_embeddings
-    from misift.data.dataset import compute_content_id
+    from misift.data.content import compute_content_id
     from misift.schema.embeddings import parse_embeddings
+    from misift.schema.multi_label import require_single_labels
     from misift.schema.probabilities import parse_probabilities
     from misift.schema.samples import OUTPUT_COLUMNS, build_sample_table
 
-    config, samples = AuditConfig.parse(options), build_sample_table(labels, ids, splits)
+    config = ArrayAuditConfig.parse(options)
+    samples = build_sample_table(labels, ids, splits)
+    if not config.single_label:
+        require_single_labels(samples, "labels")
     embeddings = parse_embeddings(embeddings, len(samples))
     samples["content_id"] = list(map(compute_content_id, embeddings))
     predictions = () if pred_probs is None else (parse_probabilities(pred_probs, samples),)
@@ -126,56 +127,46 @@ def require_local(path: PathLike) -> Path:
     return Path(path)
 
 
-def resolve_source(source: Any, config: Config, *outputs: Path | str) -> Source:
-    """A path as it is, or a Python object saved as a file. `outputs` must be outside it."""
-    options = config.select(SourceConfig)
+def _locate_source(source: Any) -> tuple[Path | str, Path | None]:
+    """A path or URL as it is, or a Python object saved as a file; and the base of that object's relative paths."""
     if isinstance(source, str | os.PathLike):
-        if options.rev is None and isinstance(address := parse_address(source), Path) and not address.exists():
-            raise InputError(f"{source} does not exist")
-        resolved = Source(path=make_absolute(parse_address(source)), **dict(options))
-    else:
-        from misift.formats.python_objects import save_object
+        return parse_address(source), None
+    from misift.formats.python_objects import save_object
 
-        resolved = Source(path=save_object(source), root=Path.cwd(), **dict(options))
-    for output in outputs:
-        require_outside(output, resolved.path)
-    return resolved
+    return save_object(source), Path.cwd()
 
 
 @document_options(CleanConfig)
 def clean(source: Any, out: PathLike, *, pred_probs: Any = None, **options: Any) -> Result:
-    """Audit a dataset: a path or URL, a DataFrame, a torchvision or Hugging Face dataset, or (samples, labels)."""
-    from misift.orchestration.runner import run_flow
+    """Audit a dataset: a path or URL, a DataFrame, a torchvision or Hugging Face dataset, or (samples, labels).
 
+    A dict of such objects gives one split per key.
+    """
     if not isinstance(pred_probs, str | os.PathLike | None):
         from misift.formats.predictions import save_predictions
 
         pred_probs = save_predictions(pred_probs)
-    config, directory = CleanConfig.parse(options | {"pred_probs": pred_probs}), require_local(out)
-    source = resolve_source(source, config, directory)
+    config = CleanConfig.parse(options | {"pred_probs": pred_probs})
+    directory = require_local(out)
+    address, root = _locate_source(source)
     from misift.flows.clean import clean as clean_flow
-    from misift.results.run_files import validate_output_directory
+    from misift.orchestration.runner import run_flow
 
-    validate_output_directory(directory)
-    run_flow(clean_flow, source, directory.absolute(), config)
+    run_flow(clean_flow, address, directory, config, root)
     return Result(directory, read_json(directory / "summary.json"))
 
 
 @document_options(IngestConfig)
 def ingest(source: Any, store: PathLike, version: str, **options: Any) -> Result:
     """Audit a new version against a store's history. `summary["gate"]["accepted"]` says whether it was accepted."""
+    config = IngestConfig.parse(options)
+    path = require_local(store)
+    address, root = _locate_source(source)
+    from misift.flows.ingest import ingest as ingest_flow
     from misift.orchestration.runner import run_flow
+    from misift.store.repository import Store
 
-    config, path = IngestConfig.parse(options), require_local(store)
-    source = resolve_source(source, config, path)
-    from misift.flows import ingest as flows
-    from misift.store.repository import Store, validate_store_path, validate_version_name
-
-    validate_version_name(version)
-    validate_store_path(path)
-    rejection = run_flow(flows.ingest, source, path.absolute(), version, config.select(StoreConfig))
-    if rejection and config.accept:
-        run_flow(flows.accept, path.absolute(), version)
+    run_flow(ingest_flow, address, path, version, config, root)
     summary = Store.open(path).read_summary(version)
     return Result(path / "versions" / summary["version"], summary)
 
@@ -202,7 +193,10 @@ def export(run: PathLike, to: PathLike, **options: Any) -> ExportCounts:
     """Write the cleaned dataset of a run or a store, in the source's own format unless `format` names another."""
     from misift.store.runs import export_run
 
-    return export_run(Path(run), parse_address(to), ExportConfig.parse(options))
+    counts = export_run(Path(run), parse_address(to), ExportConfig.parse(options))
+    for note in counts.notes:
+        warnings.warn(note, stacklevel=2)
+    return counts
 
 
 @document_options(BrowseConfig)
@@ -220,6 +214,7 @@ def browse(run: PathLike, **options: Any) -> None:
         listen_on_loopback(config.port) as listener,
         open_run(Path(run), config.version, config.source, prefer_rejected=True, verify=False) as opened,
     ):
+        opened.import_typed_decisions()
         serve_review(ReviewSession(opened, lambda: run_flow(load_embeddings, lambda: opened)), listener)
 
 

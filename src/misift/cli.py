@@ -121,9 +121,11 @@ def export(
     config: ExportConfig,
 ) -> None:
     """Write the cleaned dataset, by default in the source's own format."""
-    counts = api.export(run, to, **dict(config))
+    from misift.store.runs import export_run
+
+    counts = export_run(run, parse_address(to), config)
     print(f"Wrote {counts.kept:,} samples ({counts.relabelled:,} relabelled) to {to};", end=" ")
-    print(f"left_out.csv lists the other {counts.left_out:,}.")
+    print(f"left_out.csv lists the other {counts.left_out:,}.", *counts.notes, sep="\n")
 
 
 @register_command
@@ -146,7 +148,7 @@ def ingest(
 @app.command()
 def accept(version: Annotated[str, Argument(help="A rejected version.")], store: StoreOption) -> None:
     """Accept a version that the gate rejected."""
-    from misift.flows import ingest as flows
+    from misift.flows import maintenance as flows
     from misift.orchestration.runner import run_flow
     from misift.store.repository import Store
 
@@ -189,7 +191,7 @@ def handoff(run: RunArgument, to: DestinationOption, config: HandoffConfig) -> N
 def reembed(store: StoreOption, config: EncoderConfig) -> None:
     """Pin another encoder in a store, and embed its last accepted version again."""
     from misift.encoders.factory import describe_encoder
-    from misift.flows import ingest as flows
+    from misift.flows import maintenance as flows
     from misift.orchestration.runner import run_flow
     from misift.store.repository import Store
 
@@ -206,9 +208,11 @@ def stage(
     config: StageConfig,
 ) -> None:
     """Review, ingest and export as one DVC stage. A rejection shows in the metrics, and the stage succeeds."""
+    from misift.formats.sources import resolve_source
     from misift.storage.remote import open_path
 
-    resolved = api.resolve_source(source, config, store, destination := parse_address(export_to), metrics)
+    destination = parse_address(export_to)
+    resolved = resolve_source(source, config, outputs=[store, destination, metrics])
     require_outside(destination, store)
     require_empty_directory(open_path(destination))
     from misift.flows import stage as flows
@@ -237,10 +241,13 @@ def serve(
     """Ingest whatever arrives, on a schedule."""
     from misift.orchestration.server import get_local_server
 
+    for name in "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "PREFECT_LOGGING_HANDLERS_WORKER_CONSOLE_LEVEL":
+        os.environ.setdefault(name, "CRITICAL")  # the flows print their own progress, in subprocesses too
     if once and not os.environ.get("PREFECT_API_URL"):
         get_local_server()  # it starts while Prefect is imported
     from misift.flows import schedule
-    from misift.orchestration.tracking import run_tracked_flow, serve_flow
+    from misift.orchestration.deployment import serve_flow
+    from misift.orchestration.runner import run_flow
     from misift.store.repository import validate_store_path
 
     flow: Any
@@ -257,7 +264,7 @@ def serve(
         validate_store_path(store)
         config = config.model_copy(update={"export_to": config.export_to and make_absolute(config.export_to)})
         flow, directory, parameters = (
-            schedule.watch,
+            schedule.ingest_inbox,
             store.resolve(),
             {"inbox": address, "store": store.resolve(), "config": config},
         )
@@ -265,7 +272,7 @@ def serve(
         raise InputError("give either --inbox and --store, or --repro")
     if not once:
         serve_flow(flow, parameters, directory=directory, cron=cron, port=port)
-    elif run_tracked_flow(flow, **parameters):
+    elif run_flow(flow, **parameters, always_track=True) is not None:  # the state Rejected
         raise typer.Exit(EXIT_REJECTED)
 
 

@@ -33,6 +33,7 @@ def make_absolute(address: Path | str) -> Path | str:
 
 
 Address = Annotated[Path | str, BeforeValidator(parse_address)]
+SourceFormat = Literal["folders", "table", "arrays", "idx", "webdataset", "coco", "yolo", "voc", "objects"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -68,7 +69,32 @@ class ColumnConfig(Config):
     group_column: str | None = Field(None, description="A column, such as the supplier, to report noise by.")
 
 
-class SourceConfig(ColumnConfig):
+class LabelConfig(Config):
+    single_label: bool = Field(
+        False, description="Each sample has one class, even if the data looks like multi-label data or masks."
+    )
+
+
+class ReadConfig(LabelConfig, ColumnConfig):
+    source_format: SourceFormat | None = Field(None, description="The source's format, if it could be read as several.")
+    allow_unmatched: bool = Field(
+        False, description="Skip and count annotation files, list entries and splits that match no image."
+    )
+    include_unlisted: bool = Field(False, description="Also audit images that no split of a detection set lists.")
+    image_directory: str | None = Field(
+        None, description="The directory of a COCO or VOC source's images, relative to the source's directory."
+    )
+    box_encoding: Literal["box", "polygon", "xywh", "xyxy"] | None = Field(
+        None, description="What a YOLO line of over five numbers is (box, polygon), or a bbox in objects (xywh, xyxy)."
+    )
+    box_frame: Literal["upright", "stored"] | None = Field(
+        None,
+        description="Whether boxes were drawn after or before EXIF rotation, if the declared size is the stored one.",
+    )
+    archive_encoding: str | None = Field(None, description="The encoding of a zip file's names, such as gbk or cp437.")
+
+
+class SourceConfig(ReadConfig):
     rev: str | None = Field(None, description="Read the source at this revision of its DVC repository.")
 
 
@@ -126,6 +152,10 @@ class AuditConfig(VerdictConfig, ScoringConfig):
     pass
 
 
+class ArrayAuditConfig(LabelConfig, AuditConfig):
+    pass
+
+
 class ClusterConfig(Config):
     dask: str | None = Field(None, description="The address of a Dask scheduler whose workers decode and embed.")
 
@@ -144,7 +174,7 @@ class GateConfig(Config):
     max_removed: Fraction = Field(0.1, description="Reject above this fraction of removed samples.")
 
 
-class StoreConfig(ClusterConfig, GateConfig, RetentionConfig, EncoderConfig, ColumnConfig):
+class StoreConfig(ClusterConfig, GateConfig, RetentionConfig, EncoderConfig, ReadConfig):
     append: bool = Field(False, description="A version holds only new samples, not a full snapshot.")
 
 
@@ -196,7 +226,7 @@ class ExportConfig(RelabelConfig, RunConfig):
         return self
 
 
-class Source(ColumnConfig):
+class Source(ReadConfig):
     """The location of a dataset, and how to read it."""
 
     path: Address

@@ -23,6 +23,7 @@ def test_subtle_defects_that_lie_among_good_parts_are_kept_and_queued(tmp_path):
     result = misift.clean((embeddings, labels), tmp_path / "run")
     assert result.samples.groupby("label")["keep"].mean().min() >= 0.98
     queue = pd.read_csv(tmp_path / "run/issues.csv").query("verdict == 'ok'")
+    assert result.summary["verdicts"]["unscored"] == 0 and (queue["label"] == "defect").sum() > 20
     assert len(queue) == result.summary["suspect"] and queue["keep"].all()
     assert queue["p_mislabeled"].is_monotonic_decreasing and (queue["suggested_label"] != queue["label"]).all()
 

@@ -23,7 +23,7 @@ def test_finds_flips_and_their_rate_without_a_threshold(classes, rate, pairs):
 def test_class_overlap_is_not_flagged_as_label_noise():
     embeddings, labels = make_blobs(6000, 8, spread=3.5)
     assert (audit(embeddings, labels, rule="mi")["verdict"] == "mislabeled").mean() > 0.02
-    assert audit(embeddings, labels)["keep"].mean() > 0.995
+    assert (audit(embeddings, labels)["verdict"] == "ok").mean() > 0.995
 
 
 def test_probabilities_match_the_observed_error_rate():
@@ -49,8 +49,11 @@ def test_rare_and_tiny_classes_are_kept():
     rows = np.flatnonzero((labels < 3) | (np.arange(8000) < 80))
     labels = labels[rows]
     labels[-1] = 7
+    is_flipped = np.isin(np.arange(len(rows)), np.flatnonzero(labels < 3)[:-1:20])
+    labels[is_flipped] = (labels[is_flipped] + 1) % 3
     table = audit(embeddings[rows], labels)
-    assert table["keep"][labels == 3].all()
+    assert (table["mi"][labels == 3] < 0).any() and table["keep"][labels == 3].all()
+    assert (table["verdict"][is_flipped] == "mislabeled").mean() > 0.8
     assert table.iloc[-1][["verdict", "keep"]].tolist() == ["unscored", True]
 
 
@@ -127,3 +130,15 @@ def test_the_approximate_search_flags_the_same_rows_and_is_recorded_in_the_notes
     expected, actual = (result.table["p_mislabeled"] > 0.5 for result in (exact, approximate))
     assert (expected & actual).sum() / (expected | actual).sum() > 0.97
     assert approximate.notes["search"] == "approximate"
+
+
+@pytest.mark.parametrize("majority_size", [1000, 1500, 1800, 6000])
+@pytest.mark.parametrize("rate", [0, 0.2])
+def test_a_class_that_holds_most_rows_is_not_off_topic(majority_size, rate):
+    true_labels = np.repeat(np.arange(10), [majority_size, *[160] * 9])
+    rng = np.random.default_rng(0)
+    embeddings = 3 * rng.normal(size=(10, 64))[true_labels] + 1.5 * rng.normal(size=(len(true_labels), 64))
+    labels = flip(true_labels, rate)
+    table = audit(embeddings, labels)
+    assert (table["verdict"] == "corrupted").sum() == 0
+    assert (~table["keep"] & (labels == true_labels)).sum() <= 3

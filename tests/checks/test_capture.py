@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import draw_photo, run_command, save_image, save_photos
+from helpers import draw_photo, run_command, save_image, save_photos, write_files
 from PIL import Image, ImageEnhance
 
 import misift
@@ -53,3 +53,16 @@ def test_the_gate_rejects_bad_captures_the_diff_reports_a_shift_and_rollback_wit
         misift.rollback("v3", store)
     assert misift.ingest(tmp_path / "v2", store, "v2", append=True, accept=True).summary["gate"]["accepted"]
     assert misift.export(store, tmp_path / "restored").kept == 70
+
+
+def test_thin_images_have_an_odd_size_and_scans_and_masks_with_a_plain_lower_edge_no_issue(tmp_path, tiny_encoder):
+    save_photos(tmp_path / "source", range(24))
+    thin = {"red/line.gif": (600, 1), "red/strip.png": (1000, 4), "red/column.png": (2, 1500), "red/dot.png": (1, 1)}
+    write_files(tmp_path / "source", {name: draw_photo(50).resize(size) for name, size in thin.items()})
+    scan = draw_photo(60)
+    scan.paste(0, (0, 100, 200, 150))
+    mask = Image.new("L", (200, 150), 128)
+    mask.paste(255, (30, 0, 120, 80))
+    write_files(tmp_path / "source", {"red/scan.png": scan, "red/trimap.png": mask})
+    table = misift.clean(tmp_path / "source", tmp_path / "run", **tiny_encoder).samples.set_index("id")
+    assert has_issue(table, "odd_size")[list(thin)].all() and not has_issue(table, "truncated").any()

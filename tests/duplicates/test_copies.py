@@ -6,6 +6,8 @@ from PIL import ImageOps
 
 import misift
 from benchmarks.image_faults import COPY_EDITS
+from misift.checks.duplicate import find_leaks
+from misift.data.stages import Copies
 from misift.duplicates.groups import _group_around_centers
 from misift.scoring.scores import REFERENCE_BATCH, ScoringInputs, score_samples
 
@@ -96,3 +98,10 @@ def test_relabeling_returns_every_near_copy_and_one_of_identical_images(tmp_path
         "red/a.png",
         "red/c.png",
     ]
+
+
+def test_a_verified_pair_across_two_groups_makes_their_training_copies_leaks():
+    near_groups = pd.Series([0, 0, 2, 2, 4, 5, 6])
+    copies = Copies(pd.Series(range(7)), near_groups, pd.Series(1.0, range(7)), np.array([[0, 2], [4, 0], [5, 6]]))
+    held_out = (near_groups == 2).to_numpy()
+    assert find_leaks(copies, held_out).tolist() == [True, True, False, False, False, False, False]

@@ -1,7 +1,15 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import list_cache_entries, save_class_directories
+from helpers import (
+    draw_photo,
+    list_cache_entries,
+    run_command,
+    save_class_directories,
+    save_image,
+    save_photos,
+    write_files,
+)
 from PIL import Image, ImageFilter
 
 import misift
@@ -45,10 +53,7 @@ def test_an_unloadable_model_raises_an_error_that_suggests_the_vae(tmp_path):
 
 
 def test_color_images_use_the_default_model_and_embeddings_are_batch_independent(tmp_path):
-    try:
-        files = pretrained.fetch_model_files(SMALL_MODEL)
-    except misift.InputError as error:
-        pytest.skip(str(error))
+    files = pretrained.fetch_model_files(SMALL_MODEL)
     images, labels = make_photos(12)
     summary = misift.ingest((images, labels), tmp_path / "store", "v1").summary
     assert (summary["encoder"]["name"], summary["encoder"]["precision"]) == (SMALL_MODEL, "int8")
@@ -88,3 +93,26 @@ def test_fine_tuning_learns_the_classes_and_never_sees_a_samples_own_label_or_it
     assert (pd.read_parquet(entry / "probabilities.parquet").idxmax(axis=1).astype(int) == labels).mean() > 0.9
     kept = np.flatnonzero(result.samples["keep"])
     assert len(kept) == 59 and all(sum(row in rows for rows in training_rows) == 4 for row in kept)
+
+
+def test_a_first_run_downloads_the_default_model_whatever_the_hubs_timeouts(tmp_path):
+    save_photos(tmp_path / "photos", range(24))
+    save_image(tmp_path / "photos/green/wrong.jpg", draw_photo(100, 0))
+    caches = {"HF_HUB_CACHE": tmp_path / "hub", "MISIFT_CACHE_DIR": tmp_path / "cache"}
+    timeouts = {"HF_HUB_ETAG_TIMEOUT": 1_500_000_000, "HF_HUB_DOWNLOAD_TIMEOUT": 1_500_000_000}
+    run_command("misift", "clean", tmp_path / "photos", "--out", tmp_path / "run", **caches, **timeouts)
+    assert list((tmp_path / "hub").glob("*/snapshots/*/model.safetensors"))
+    assert pd.read_parquet(tmp_path / "run/samples.parquet").query("not keep")["id"].tolist() == ["green/wrong.jpg"]
+
+
+@pytest.mark.parametrize(("image_size", "expected"), [(None, 48), (32, 32)])
+def test_a_model_that_was_saved_with_its_own_image_size_loads(tmp_path, image_size, expected):
+    import timm
+    from safetensors.torch import save_file
+
+    model = timm.create_model("test_vit", num_classes=3, img_size=48)
+    save_file(model.state_dict(), tmp_path / "model.safetensors")
+    config = {"architecture": "test_vit", "num_classes": 3, "model_args": {"img_size": 48}}
+    write_files(tmp_path, {"config.json": config | {"pretrained_cfg": model.pretrained_cfg}})
+    run = misift.clean(make_photos(6), tmp_path / "run", encoder=tmp_path, image_size=image_size)
+    assert run.summary["encoder"]["side"] == expected

@@ -62,7 +62,7 @@ def test_a_task_depends_on_its_imports_and_not_on_the_report_code():
     names = {
         task: {file.name for file in list_code_files(f"misift.tasks.{task}")} for task in ("encode", "audit", "report")
     }
-    assert {"vae.py", "images.py"} <= names["encode"] and {"kernels.py", "scores.py"} <= names["audit"]
+    assert {"vae.py", "decoding.py"} <= names["encode"] and {"kernels.py", "scores.py"} <= names["audit"]
     assert {"page.main.js", "page.html"} <= names["report"] and "page.py" not in names["encode"] | names["audit"]
 
 

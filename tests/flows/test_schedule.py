@@ -45,7 +45,7 @@ def test_ready_versions_are_ingested_once_in_natural_order_despite_failures(tmp_
     with get_client(sync_client=True) as client:
         # Other tests share the server, and have versions of the same names.
         runs = client.read_flow_runs(flow_run_filter=FlowRunFilter(name={"any_": ["v3"]}))
-        (rejected,) = (flow_run for flow_run in runs if flow_run.parameters["store_path"] == str(store.resolve()))
+        (rejected,) = (flow_run for flow_run in runs if flow_run.parameters["store"] == str(store.resolve()))
         (artifact,) = client.read_artifacts(artifact_filter=ArtifactFilter(flow_run_id={"any_": [rejected.id]}))
     assert rejected.state.is_failed() and "REJECTED" in artifact.data
     assert "v4: waiting for it to be corrected" in run_command(*command, "--quiet-minutes", "0").stdout

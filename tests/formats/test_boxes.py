@@ -3,12 +3,13 @@ import json
 import numpy as np
 import pytest
 import yaml
-from helpers import draw_photo, read_tree, save_image
+from helpers import draw_photo, read_tree, rewrite_source, save_image
 
 import misift
 from misift.config import Source
 from misift.formats.registry import open_source
-from misift.schema.samples import REGION_COLUMNS
+from misift.kinds.boxes.columns import REGION_COLUMNS
+from misift.schema.samples import has_issue
 
 CATEGORIES = [{"id": 3, "name": "red", "supercategory": "patch"}, {"id": 7, "name": "green", "supercategory": "patch"}]
 
@@ -34,7 +35,7 @@ def write_coco(root, seeds, split="train", extra_boxes=()):
 
 
 def read_boxes(path):
-    samples = open_source(Source(path=path)).samples
+    samples = open_source(Source(path=path)).annotations
     rows = samples[["image_content_id", "label", "split"]].fillna("").join(samples[REGION_COLUMNS].round(4))
     return sorted(rows.to_numpy().tolist())
 
@@ -159,4 +160,23 @@ def test_the_layouts_of_common_tools_are_recognized(tmp_path, name):
     for path, text in files.items():
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(text) if text else save_image(tmp_path / path, draw_photo(0))
-    assert open_source(Source(path=tmp_path)).samples[["id", "label", "split"]].fillna("").iloc[0].tolist() == expected
+    assert (
+        open_source(Source(path=tmp_path)).annotations[["id", "label", "split"]].fillna("").iloc[0].tolist() == expected
+    )
+
+
+def test_keep_drops_doubled_boxes_before_good_ones(tmp_path, tiny_encoder):
+    write_coco(tmp_path / "source", range(12), extra_boxes=[(seed, 3, [20, 20, 60, 51]) for seed in range(4)])
+    table = misift.clean(tmp_path / "source", tmp_path / "run", keep=0.9, **tiny_encoder).samples
+    assert has_issue(table, "doubled_box").sum() == 4 and not table["keep"][has_issue(table, "doubled_box")].any()
+
+
+@pytest.mark.parametrize("name", ["annotations/instances_train.json", "data.yaml"])
+def test_an_export_into_the_directory_of_an_annotation_file_is_refused(tmp_path, tiny_encoder, name):
+    write_coco(tmp_path / "coco", range(3))
+    root = tmp_path / "coco"
+    if name == "data.yaml":
+        root = rewrite_source(root, tmp_path / "yolo", config={"format": "yolo"})
+    run = misift.clean(root / name, tmp_path / "run", **tiny_encoder)
+    with pytest.raises(misift.InputError, match="inside the source"):
+        misift.export(run, root / "cleaned")

@@ -1,6 +1,5 @@
 """Archives, WebDataset, Hugging Face datasets, workbooks and one-hot labels, and exports in other forms."""
 
-import io
 import json
 import shutil
 import tarfile
@@ -11,7 +10,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from helpers import draw_photo, flip, make_blobs, read_tree, save_image, save_photos
+from helpers import draw_photo, flip, make_blobs, read_tree, save_image, save_photos, write_tar
 
 import misift
 from misift.config import Source
@@ -27,21 +26,13 @@ def photos(tmp_path):
 
 
 def read_pairs(path):
-    return sorted(open_source(Source(path=path)).samples[["content_id", "label"]].astype(str).to_numpy().tolist())
-
-
-def write_tar(path, members):
-    path.parent.mkdir(exist_ok=True)
-    with tarfile.open(path, "w") as archive:
-        for name, data in members.items():
-            (member := tarfile.TarInfo(name)).size = len(data)
-            archive.addfile(member, io.BytesIO(data))
+    return sorted(open_source(Source(path=path)).annotations[["content_id", "label"]].astype(str).to_numpy().tolist())
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "xztar"])
 def test_an_archive_reads_like_its_directory_and_a_truncated_one_is_refused(photos, tmp_path, kind):
     path = tmp_path / shutil.make_archive(tmp_path / "packed", kind, tmp_path, "photos")
-    assert open_source(Source(path=path)).samples.equals(open_source(Source(path=tmp_path / "photos")).samples)
+    assert open_source(Source(path=path)).annotations.equals(open_source(Source(path=tmp_path / "photos")).annotations)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 1024 * 512])
     with pytest.raises(misift.InputError, match=f"{path.name} is truncated"):
         open_source(Source(path=path))

@@ -1,31 +1,30 @@
 """Labels are read as Hugging Face, torchvision, pandas and Excel mean them."""
 
 import datasets
-import numpy as np
 import pandas as pd
 import pytest
 import torchvision
-from helpers import commit_all, init_git_repository, load_small_digits, run_command, save_class_directories
+from helpers import (
+    commit_all,
+    init_git_repository,
+    load_small_digits,
+    rewrite_source,
+    run_command,
+    save_class_directories,
+)
 from PIL import Image
 
 from misift import InputError
 from misift.config import Source
 from misift.formats.python_objects import save_object
-from misift.formats.registry import WRITERS, open_source
+from misift.formats.registry import open_source
 from misift.formats.revisions import fetch_revision
 
 IMAGES = load_small_digits()[0]
 
 
 def read_labels(path):
-    return open_source(Source(path=path)).samples["label"].astype("str").fillna("").tolist()
-
-
-def rewrite_source(path, destination):
-    dataset = open_source(Source(path=path))
-    destination.mkdir()
-    WRITERS[dataset.layout["format"]](dataset, np.arange(len(dataset.samples)), dataset.samples["label"], destination)
-    return destination
+    return open_source(Source(path=path)).annotations["label"].astype("str").fillna("").tolist()
 
 
 def save_shard(path, names, labels):
@@ -57,14 +56,14 @@ def test_metadata_files_per_split_give_the_labels(tmp_path, suffix, subdirectori
         )
         table.to_csv(path, index=False) if suffix == "csv" else table.to_json(path, orient="records", lines=True)
     export = rewrite_source(tmp_path / "source", tmp_path / "export")
-    samples = open_source(Source(path=tmp_path / "source")).samples
+    samples = open_source(Source(path=tmp_path / "source")).annotations
     assert samples[["split", "label"]].fillna("").to_numpy().tolist() == [
         ["test", ""],
         ["test", ""],
         ["train", "cat"],
         ["train", "dog"],
     ]
-    pd.testing.assert_frame_equal(open_source(Source(path=export)).samples, samples)
+    pd.testing.assert_frame_equal(open_source(Source(path=export)).annotations, samples)
     loaded = datasets.load_dataset(
         "imagefolder", data_dir=str(export / "train"), split="train", cache_dir=str(tmp_path / "hf")
     )

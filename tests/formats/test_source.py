@@ -31,17 +31,17 @@ def read_manifest(tmp_path, text, name="labels.csv", **columns):
     ],
 )
 def test_spreadsheet_dialects_and_encodings_parse_identically(tmp_path, text):
-    assert read_manifest(tmp_path, text).samples[["id", "label"]].to_numpy().tolist() == ROWS
+    assert read_manifest(tmp_path, text).annotations[["id", "label"]].to_numpy().tolist() == ROWS
 
 
 def test_integers_stay_integers_and_blanks_are_unlabeled(tmp_path):
-    labels = read_manifest(tmp_path, "path,label\na,1\nb,\nc,-20\n").samples["label"]
+    labels = read_manifest(tmp_path, "path,label\na,1\nb,\nc,-20\n").annotations["label"]
     assert labels.dtype == "Int64" and labels.fillna(99).tolist() == [1, 99, -20]
 
 
 def test_spellings_merge_but_single_letters_do_not(tmp_path):
     dataset = read_manifest(tmp_path, "path,label\n1,cat\n2,cat\n3, Cat\n4,a\n5,A\n")
-    assert dataset.samples["label"].tolist() == ["cat", "cat", "cat", "a", "A"]
+    assert dataset.annotations["label"].tolist() == ["cat", "cat", "cat", "a", "A"]
     assert dataset.notes["merged_labels"] == {"cat": [" Cat"]}
 
 
@@ -71,7 +71,7 @@ def test_named_columns_resolve_an_ambiguous_manifest(tmp_path):
         id_column="key",
         group_column="by",
     )
-    assert dataset.samples.loc[0, ["id", "label", "group"]].tolist() == ["k1", "c", "s"]
+    assert dataset.annotations.loc[0, ["id", "label", "group"]].tolist() == ["k1", "c", "s"]
 
 
 def test_numbered_columns_are_an_embedding_and_other_numbers_are_not(tmp_path):
@@ -96,21 +96,21 @@ def test_class_directories_count_skipped_files_and_find_splits_and_images_withou
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("x")
     dataset = open_source(Source(path=tmp_path))
-    assert dataset.samples["id"].tolist() == ["train/a/0000.png", "train/b/scan", "val/a/0002.png", "val/a/x.HEIC"]
-    assert dataset.samples["label"].tolist() == ["a", "b", "a", "a"]
+    assert dataset.annotations["id"].tolist() == ["train/a/0000.png", "train/b/scan", "val/a/0002.png", "val/a/x.HEIC"]
+    assert dataset.annotations["label"].tolist() == ["a", "b", "a", "a"]
     assert dataset.notes["skipped"] == {"hidden or system files and folders": 5, "files that are not images": 1}
 
 
 def test_a_manifest_in_the_directory_overrides_directory_names(tmp_path):
     paths = save_class_directories(tmp_path, load_small_digits()[0][:2], ["batch1", "batch2"])
     (tmp_path / "labels.csv").write_text(f"path,label\n{paths[0]},cat\n{paths[1]},dog\n")
-    assert open_source(Source(path=tmp_path)).samples["label"].tolist() == ["cat", "dog"]
+    assert open_source(Source(path=tmp_path)).annotations["label"].tolist() == ["cat", "dog"]
 
 
 def test_keras_names_give_splits(tmp_path):
     images = load_small_digits()[0]
     np.savez(tmp_path / "k.npz", x_test=images[:1], y_test=[[3]], x_train=images[1:3], y_train=[[1], [2]])
-    samples = open_source(Source(path=tmp_path / "k.npz")).samples
+    samples = open_source(Source(path=tmp_path / "k.npz")).annotations
     assert samples[["label", "split"]].to_numpy().tolist() == [[1, "train"], [2, "train"], [3, "test"]]
 
 
@@ -126,7 +126,7 @@ def test_a_truncated_idx_file_is_rejected(tmp_path, suffix):
 
 def test_split_directories_are_never_parsed_as_classes(tmp_path):
     save_class_directories(tmp_path, load_small_digits()[0][:2], ["train", "test"])
-    samples = open_source(Source(path=tmp_path)).samples
+    samples = open_source(Source(path=tmp_path)).annotations
     assert samples["label"].isna().all() and samples["split"].tolist() == ["test", "train"]
     (tmp_path / "labels.mat").write_bytes(b"")
     with pytest.raises(InputError, match="no labels in its directory names"):
@@ -138,7 +138,7 @@ def test_images_that_a_manifest_omits_are_counted(tmp_path):
     (tmp_path / "labels.csv").write_text(f"path,label\n{paths[0]},cat\n{paths[1]},dog\n")
     dataset = open_source(Source(path=tmp_path))
     assert dataset.notes["skipped"] == {"images that labels.csv does not list": 1}
-    assert dataset.samples["split"].tolist() == ["train", "test"]
+    assert dataset.annotations["split"].tolist() == ["train", "test"]
 
 
 def test_box_coordinates_are_not_an_embedding(tmp_path):

@@ -1,7 +1,9 @@
+import os
 import sys
 
 import numpy as np
 from helpers import flip, list_cache_entries, make_blobs, run_command, save_embeddings
+from prefect.client.orchestration import get_client
 
 import misift
 from misift.orchestration.eviction import use_cache
@@ -29,19 +31,28 @@ def test_the_least_recently_used_results_are_evicted_but_not_during_a_run_nor_a_
     assert misift.export(tmp_path / "run1", tmp_path / "kept").kept == 200
 
 
-def test_a_command_without_a_server_imports_no_prefect_and_shares_its_cache_with_tracked_runs(tmp_path, prefect_server):
+def test_a_command_starts_no_server_and_shares_its_cache_with_tracked_runs(tmp_path, prefect_server):
     embeddings, labels = make_blobs(200, seed=77)
     source = save_embeddings(tmp_path / "d.npz", embeddings, flip(labels, 0.1))
-    script = "import sys, misift; misift.clean(*sys.argv[1:]); print('prefect' in sys.modules)"
-    assert (
-        run_command(sys.executable, "-c", script, source, tmp_path / "direct", PREFECT_API_URL=None).stdout == "False\n"
-    )
+    script = """
+import sys, misift
+sys.addaudithook(lambda event, arguments: event in ("socket.connect", "socket.bind") and print(event, arguments))
+misift.audit([[0], [1], [5], [6]], [0, 0, 1, 1])
+print("prefect" in sys.modules)
+misift.clean(*sys.argv[1:])
+"""
+    process = run_command(sys.executable, "-c", script, source, tmp_path / "direct", PREFECT_API_URL=None)
+    assert (process.stdout, process.stderr) == ("False\n", "")
     entries = list_cache_entries("score_samples")
     assert np.sum(~misift.clean(source, tmp_path / "tracked").samples["keep"]) == 20
     assert list_cache_entries("score_samples") == entries
 
 
-def test_a_server_in_a_prefect_profile_is_used(tmp_path):
-    (tmp_path / "profiles.toml").write_text('active = "a"\n[profiles.a]\nPREFECT_API_URL = "http://127.0.0.1:1/api"\n')
-    script = "from misift.orchestration.runner import has_prefect_server; print(has_prefect_server())"
-    assert run_command(sys.executable, "-c", script, PREFECT_HOME=tmp_path).stdout == "True\n"
+def test_a_server_in_a_prefect_profile_is_used(tmp_path, prefect_server):
+    settings = "".join(f'{name} = "{os.environ[name]}"\n' for name in ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING"))
+    (tmp_path / "profiles.toml").write_text(f'active = "a"\n[profiles.a]\n{settings}')
+    source = save_embeddings(tmp_path / "d.npz", *make_blobs(40))
+    variables = {"PREFECT_HOME": tmp_path, "PREFECT_API_URL": None, "PREFECT_API_AUTH_STRING": None}
+    run_command("misift", "clean", source, "--out", tmp_path / "run", **variables)
+    with get_client(sync_client=True) as client:
+        assert str(source) in [run.parameters.get("source") for run in client.read_flow_runs()]

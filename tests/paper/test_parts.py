@@ -7,13 +7,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import numpy as np
 import pytest
 from helpers import ROOT, flip, load_small_digits, save_class_directories
+from prefect import flow
 from sklearn.linear_model import LogisticRegression
 from torchvision.datasets import MNIST
 
 from misift import InputError
 from misift.demo import load_digits
 from misift.formats import idx
-from misift.orchestration.engine import flow
 from misift.orchestration.runner import run_flow
 from misift.paper.classifier import compute_accuracies
 from misift.paper.datasets import IDX_FILES, PUBLISHED, fetch_dataset

@@ -10,6 +10,9 @@ from playwright.sync_api import expect
 
 import misift
 from misift.auditing.rescoring import rescore_samples
+from misift.data.content import ArrayContent
+from misift.data.dataset import Dataset
+from misift.kinds.class_labels.kind import CLASS_LABELS
 from misift.results.decisions import apply_decisions, build_decision_table, compute_keys
 
 
@@ -103,7 +106,8 @@ def test_a_few_decisions_tell_noise_from_overlap_for_the_rest_of_a_class_pair(is
         .assign(decision="relabel" if is_noise else "keep", new_label="1", bulk=False)
     )
     reviewed = apply_decisions(table, build_decision_table(decided.to_dict("records")))
-    scores = rescore_samples(reviewed, embeddings, k=5, seed=0)["p_mislabeled"]
+    dataset = Dataset(CLASS_LABELS, table, ArrayContent(embeddings), {"embeddings": True})
+    scores = rescore_samples(dataset, reviewed, embeddings, k=5, seed=0)["p_mislabeled"]
     assert (scores[disputed[:30]].round(3) == is_noise).all()
     assert (scores[disputed[30:]].median() > 0.5) == is_noise
 

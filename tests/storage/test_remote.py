@@ -14,7 +14,6 @@ from benchmarks.object_store import BUCKET, serve_s3
 from misift.config import Source
 from misift.errors import DownloadError
 from misift.formats.registry import open_source, read_source
-from misift.orchestration import engine
 from misift.storage import remote
 
 
@@ -70,7 +69,6 @@ def test_a_prefix_gives_the_local_result_and_only_changed_objects_are_fetched_ag
 
 
 def test_a_failing_store_never_makes_an_image_unreadable(server, prefix, tmp_path, tiny_encoder, monkeypatch):
-    monkeypatch.setattr(engine, "RETRY_DELAYS_SECONDS", [0, 0])
     monkeypatch.setattr(remote, "ATTEMPTS", 2)
     server.should_fail = lambda method, path: path.endswith("/007.jpg")
     with pytest.raises(DownloadError, match=r"007\.jpg"):
@@ -171,3 +169,18 @@ def test_dask_workers_need_only_the_object_store(prefix, tmp_path, local_model):
         result = misift.clean(f"{prefix}/photos", tmp_path / "run", dask=cluster.scheduler_address, **encoder)
         assert cluster.scheduler.n_tasks >= 3
     assert result.summary["verdicts"]["ok"] == 40 and not (tmp_path / "worker-cache/tasks").exists()
+
+
+def test_a_second_export_into_a_prefix_is_refused_while_the_first_writes(prefix, tmp_path, tiny_encoder):
+    run = misift.clean(tmp_path / "photos", tmp_path / "run", **tiny_encoder)
+    with (
+        remote.write_directory(remote.open_path(f"{prefix}/kept")),
+        pytest.raises(misift.InputError, match="another export"),
+    ):
+        misift.export(run, f"{prefix}/kept")
+    assert misift.export(run, f"{prefix}/kept").kept == 40
+
+
+def test_a_users_s3fs_options_are_kept(server, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"config_kwargs": {"read_timeout": 77}})
+    assert remote._get_filesystem.__wrapped__("s3").config_kwargs == {"read_timeout": 77, "max_pool_connections": 32}

@@ -15,7 +15,7 @@ from misift.flows.browse import load_embeddings
 from misift.orchestration.runner import run_flow
 from misift.reviewing.page import render_page
 from misift.reviewing.session import Change, ReviewSession
-from misift.store.repository import Store
+from misift.store.repository import STORE_FORMAT, Store
 from misift.store.runs import open_run
 
 
@@ -58,7 +58,7 @@ def test_a_new_version_extends_the_store_and_leaves_the_old_versions_unchanged(r
     counts = misift.export(root / "store", root / "export")
     assert (counts.kept, counts.relabelled) == (187, 1) and not (root / "export/cross/001.png").exists()
     assert old_files.items() <= read_tree(root / "store/versions").items()
-    assert json.loads((root / "store/store.json").read_text())["misift_store"] == 2
+    assert json.loads((root / "store/store.json").read_text())["misift_store"] == STORE_FORMAT
 
 
 def test_its_rejected_version_can_be_accepted_in_a_store_of_dvc_symlinks(root):

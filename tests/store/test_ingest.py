@@ -21,7 +21,7 @@ from helpers import (
 import misift
 from misift.config import EncoderConfig
 from misift.demo import load_digits
-from misift.flows.ingest import reembed
+from misift.flows.maintenance import reembed
 from misift.orchestration.runner import run_flow
 from misift.store.repository import STORE_FORMAT, Store
 

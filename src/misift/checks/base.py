@@ -8,13 +8,16 @@ import numpy as np
 import pandas as pd
 
 from misift.config import VerdictConfig
+from misift.data.stages import Copies, RegionEvidence
 
 
 @dataclass(frozen=True)
 class CheckInputs:
-    table: pd.DataFrame  # the samples with their evidence
+    table: pd.DataFrame  # the annotations with their evidence
     config: VerdictConfig
-    image_metadata: pd.DataFrame | None = None  # with the columns of copy groups; None without images
+    measurements: pd.DataFrame | None = None  # None without images, as is `copies`
+    copies: Copies | None = None
+    regions: RegionEvidence | None = None  # None for a kind without regions
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Finding:
     verdict: str | None  # None reports the issue and keeps the sample
     reason: str | pd.Series
     applies_to_protected: bool = False  # whether the verdict holds in a class named by --protect
-    columns: dict[str, pd.Series] = field(default_factory=dict)  # scores or groups to add to the table
+    columns: dict[str, pd.Series] = field(default_factory=dict)  # the check's own scores, as new columns
 
 
 class Check(Protocol):

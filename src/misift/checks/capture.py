@@ -7,6 +7,7 @@ import pandas as pd
 
 from misift.checks.base import CheckInputs, Finding
 from misift.schema.labels import format_labels
+from misift.schema.samples import DECODE_ERROR_COLUMN
 
 COMMON_FRACTION = 0.2  # a condition that this fraction of the dataset shares is normal for it
 MIN_CLASS_SIZE, MIN_HISTORY_SIZE = 5, 20
@@ -24,9 +25,9 @@ REASONS = {
 
 
 def check_captures(inputs: CheckInputs, is_flagged: np.ndarray) -> Iterator[Finding]:
-    if inputs.image_metadata is None:
+    if inputs.measurements is None:
         return
-    margins = measure_margins(inputs.table, inputs.image_metadata)
+    margins = measure_margins(inputs.table, inputs.measurements)
     # An underexposed frame is also uniform, and a uniform frame has no detail: report the cause alone.
     margins["low_information"] = margins["low_information"].mask(
         (margins[["dark", "bright", "truncated"]] < 1).any(axis=1)
@@ -34,13 +35,13 @@ def check_captures(inputs: CheckInputs, is_flagged: np.ndarray) -> Iterator[Find
     margins["blurry"] = margins["blurry"].mask((margins[["dark", "low_information"]] < 1).any(axis=1))
     lowest = margins.min(axis=1).clip(upper=1e6)
     for issue, reason in REASONS.items():
-        is_found = (margins[issue] < 1) & ~(inputs.image_metadata["blank"] & (issue == "low_information"))
+        is_found = (margins[issue] < 1) & ~(inputs.measurements["blank"] & (issue == "low_information"))
         yield Finding(issue, is_found, None, reason, columns={"quality_score": lowest / (1 + lowest)})
 
 
 def measure_margins(table: pd.DataFrame, metadata: pd.DataFrame) -> pd.DataFrame:
     """Per issue, each image's measurement as a multiple of its limit. A value below 1 is a finding."""
-    metadata = metadata.select_dtypes("number").where(metadata["problem"].isna(), axis=0).astype(float)
+    metadata = metadata.select_dtypes("number").where(metadata[DECODE_ERROR_COLUMN].isna(), axis=0).astype(float)
     labels, is_history = format_labels(table["label"]), table.get("change", pd.Series("added", table.index)) == ""
     is_reference = is_history | (is_history.sum() < MIN_HISTORY_SIZE)
 

@@ -11,7 +11,7 @@ from misift.schema.splits import is_training
 
 
 def check_image_quality(inputs: CheckInputs, is_flagged: np.ndarray) -> Iterator[Finding]:
-    table, metadata = inputs.table, inputs.image_metadata
+    table, metadata = inputs.table, inputs.measurements
     if metadata is None or inputs.config.rule == "mi":
         return
     yield Finding("low_information", _exclude_typical(metadata["blank"], table, 0.5), "corrupted", "a blank frame")

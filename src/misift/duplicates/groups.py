@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from misift.data.dataset import Content
+from misift.data.content import Content
+from misift.data.stages import Copies, Embeddings
 from misift.duplicates.candidates import list_candidate_pairs
 from misift.duplicates.verification import ImageFeatures, score_pairs
-from misift.encoders.shards import Embeddings, read_binary_column
+from misift.encoders.shards import read_binary_column
 from misift.imaging.decoding import DecodeError, decode_image
 from misift.imaging.measurements import SIGNATURE_SIDE
 from misift.system.memmap import gather_rows
@@ -45,38 +46,37 @@ class PairScores:
         return scores
 
 
-def group_copies(embeddings: Embeddings, content: Content, scored: Sequence[Path]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The groups, with one row per sample, and the pair scores that the files `scored` lack."""
-    metadata = embeddings.image_metadata
-    assert metadata is not None
-    identities = metadata["pixel_id"].fillna(metadata["content_id"]).where(metadata["problem"].isna())
+def group_copies(embeddings: Embeddings, content: Content, scored: Sequence[Path]) -> tuple[Copies, pd.DataFrame]:
+    """The copies among the rows of `embeddings`, and the pair scores that the files `scored` lack."""
+    measurements = embeddings.measurements
+    assert measurements is not None
+    identities = measurements["pixel_id"].fillna(measurements["content_id"]).where(embeddings.is_readable)
     # One node per distinct image, in an order that does not depend on the rows'.
-    nodes = identities.iloc[np.argsort(metadata["content_id"], kind="stable")].dropna().drop_duplicates()
-    content_ids = metadata["content_id"][nodes.index]
-    signatures, keypoints, details = (
-        read_binary_column(embeddings.shards, content_ids, name) for name in ("signature", "keypoints", "detail")
+    nodes = identities.iloc[np.argsort(measurements["content_id"], kind="stable")].dropna().drop_duplicates()
+    content_ids = measurements["content_id"][nodes.index]
+    features = ImageFeatures(
+        read_binary_column(embeddings.shards, content_ids, "signature").stack(SIGNATURE_SIDE**2),
+        read_binary_column(embeddings.shards, content_ids, "keypoints"),
+        read_binary_column(embeddings.shards, content_ids, "detail"),
     )
-    features = ImageFeatures(signatures.stack(SIGNATURE_SIDE**2), keypoints, details)
     known = pd.concat([_build_pair_table({}), *map(pd.read_parquet, scored)]).drop_duplicates("key")
     scorer = PairScores(features, content_ids, known.set_index("key")["score"])
     pairs = list_candidate_pairs(gather_rows((embeddings.values, nodes.index.to_numpy())), features)
     scores = scorer.compute(pairs)
     is_copy, min_score = _select_copies(pairs, scores, len(nodes))
     centers = _group_around_centers(pairs[is_copy], len(nodes), lambda pairs: scorer.compute(pairs) > min_score)
+    links = centers[pairs[is_copy]]
 
-    best_scores = _find_best_scores(pairs, scores, len(nodes))
-    node_indices, own_groups = pd.Index(nodes).get_indexer(identities), -1 - np.arange(len(metadata))
-    near = pd.Series(np.where(node_indices >= 0, np.append(centers, 0)[node_indices], own_groups))
-    exact = _identify_reduced(identities, near, metadata, content)
-    is_repeated = exact.duplicated(keep=False) & exact.notna()
-    groups = pd.DataFrame(
-        {
-            "exact_group": np.where(exact.notna(), pd.factorize(exact)[0], own_groups),
-            "near_group": near,
-            "duplicate_score": np.where(is_repeated, 1, np.append(-np.expm1(-best_scores), np.nan)[node_indices]),
-        }
-    )
-    return groups, _build_pair_table(scorer.new)
+    node_indices = pd.Index(nodes).get_indexer(identities)
+    singleton_groups = -1 - np.arange(len(measurements))
+    near_groups = pd.Series(np.where(node_indices >= 0, np.append(centers, 0)[node_indices], singleton_groups))
+    exact_ids = _identify_reduced(identities, near_groups, measurements, content)
+    exact_groups = pd.Series(np.where(exact_ids.notna(), pd.factorize(exact_ids)[0], singleton_groups))
+    is_repeated = exact_ids.duplicated(keep=False) & exact_ids.notna()
+    correlations = -np.expm1(-_find_best_scores(pairs, scores, len(nodes)))
+    row_scores = pd.Series(np.where(is_repeated, 1, np.append(correlations, np.nan)[node_indices]))
+    copies = Copies(exact_groups, near_groups, row_scores, links[links[:, 0] != links[:, 1]])
+    return copies, _build_pair_table(scorer.new)
 
 
 def _build_pair_table(scores: dict[int, float]) -> pd.DataFrame:

@@ -16,8 +16,10 @@ class Backbone(torch.nn.Module):
     def __init__(self, settings: dict[str, Any], weights_path: Path) -> None:
         super().__init__()
         self.settings = settings
-        options = {"img_size": settings["side"]} if settings["resized"] else {}
-        self.model = timm.create_model(settings["architecture"], **options, **settings["arguments"])
+        arguments = dict(settings["arguments"])
+        if settings["resized"]:
+            arguments["img_size"] = settings["side"]
+        self.model = timm.create_model(settings["architecture"], **arguments)
         state = load_file(weights_path)
         if settings["resized"] and isinstance(self.model, timm.models.VisionTransformer):
             state = timm.models.vision_transformer.checkpoint_filter_fn(state, self.model)  # resamples positions

@@ -11,7 +11,9 @@ import pandas as pd
 from PIL import Image
 
 from misift.config import EncoderConfig
-from misift.data.dataset import Dataset, Item, Items
+from misift.data.content import Item, Items
+from misift.data.dataset import Dataset
+from misift.data.kind import AnnotationKind
 from misift.errors import InputError
 from misift.imaging.decoding import DecodeError, count_channels, decode_image
 from misift.schema.splits import is_training
@@ -23,7 +25,6 @@ from misift.system.parallel import split_range
 ENCODER_MODULES = {"vae": "misift.encoders.vae", "pretrained": "misift.encoders.pretrained"}
 SMALL_MODEL, LARGE_MODEL = "vit_small_patch14_dinov2.lvd142m", "vit_base_patch14_dinov2.lvd142m"
 MAX_VAE_IMAGE_SIDE, MAX_VAE_TRAINING_IMAGES = 64, 100_000
-MAX_SMALL_BOX_SIDE, SMALL_BOX_INPUT_SIDE = 160, 112  # an image has many boxes, each with few pixels
 PROFILE_SAMPLE_SIZE = 32
 
 
@@ -41,7 +42,6 @@ class Encoder(Protocol):
 class ImageProfile:
     side: int  # the median of the longer side
     channels: int
-    has_boxes: bool
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class PretrainedSpec:
 
 
 def sort_content_ids(dataset: Dataset) -> pd.Series:
-    return dataset.samples["content_id"].drop_duplicates().sort_values()
+    return dataset.annotations["content_id"].drop_duplicates().sort_values()
 
 
 def _measure_shape(item: Item, value_range: tuple[float, float]) -> tuple[int, int]:
@@ -89,13 +89,13 @@ def measure_shapes(dataset: Dataset, known: dict[str, tuple[int, int]]) -> dict[
         if len(shapes) >= PROFILE_SAMPLE_SIZE // 2:
             break
     if not shapes:
-        raise InputError(f"none of the {len(dataset.samples):,} images can be read (such as: {last_error})")
+        raise InputError(f"none of the {len(dataset.annotations):,} images can be read (such as: {last_error})")
     return shapes
 
 
-def build_profile(shapes: dict[str, tuple[int, int]], has_boxes: bool) -> ImageProfile:
+def build_profile(shapes: dict[str, tuple[int, int]]) -> ImageProfile:
     sides, channels = np.array(list(shapes.values())).T
-    return ImageProfile(int(np.median(sides)), int(np.quantile(channels, 0.7, method="lower")), has_boxes)
+    return ImageProfile(int(np.median(sides)), int(np.quantile(channels, 0.7, method="lower")))
 
 
 def round_vae_side(side: int) -> int:
@@ -110,22 +110,19 @@ def select_pretrained(config: EncoderConfig) -> PretrainedSpec:
     return PretrainedSpec(name, side, is_preset and not is_fast, config.precision)
 
 
-def select_encoder(profile: ImageProfile, config: EncoderConfig) -> VaeSpec | PretrainedSpec:
-    suits_vae = profile.channels not in (1, 3) or (profile.channels == 1 and profile.side <= MAX_VAE_IMAGE_SIDE)
-    if config.encoder == "vae" or (config.encoder == "auto" and suits_vae and not profile.has_boxes):
+def select_encoder(profile: ImageProfile, kind: AnnotationKind, config: EncoderConfig) -> VaeSpec | PretrainedSpec:
+    is_small_gray = profile.channels == 1 and profile.side <= MAX_VAE_IMAGE_SIDE
+    suits_vae = (is_small_gray or profile.channels not in (1, 3)) and not kind.has_regions
+    if config.encoder == "vae" or (config.encoder == "auto" and suits_vae):
         side = round_vae_side(config.image_size or int(np.clip(profile.side, 8, 32)))
         return VaeSpec(side, profile.channels, config.latent, config.seed)
-    if (
-        profile.has_boxes
-        and profile.side <= MAX_SMALL_BOX_SIDE
-        and (config.encoder, config.effort) == ("auto", "default")
-    ):
-        config = config.model_copy(update={"image_size": config.image_size or SMALL_BOX_INPUT_SIDE})
+    if config.encoder == "auto" and config.effort == "default":
+        config = config.model_copy(update={"image_size": config.image_size or kind.select_input_side(profile.side)})
     return select_pretrained(config)
 
 
 def select_vae_training_items(dataset: Dataset) -> Items:
-    content_ids = dataset.samples["content_id"][is_training(dataset.samples)].drop_duplicates()
+    content_ids = dataset.annotations["content_id"][is_training(dataset.annotations)].drop_duplicates()
     return dataset.select_items(np.sort(content_ids.sort_values().index[:MAX_VAE_TRAINING_IMAGES]))
 
 

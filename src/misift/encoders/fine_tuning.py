@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from misift.data.dataset import Items
+from misift.data.content import Items
 from misift.encoders.backbone import Backbone
 from misift.encoders.factory import PretrainedSpec
 from misift.encoders.pretrained import ModelFiles, build_backbone, resize_image

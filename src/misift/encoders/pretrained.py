@@ -20,6 +20,7 @@ from misift.system.parallel import map_in_threads
 if TYPE_CHECKING:
     from misift.encoders.backbone import Backbone
 
+MAX_TIMEOUT_SECONDS = 24 * 3600
 FLOAT32_LAYERS = ("blocks.0/", "blocks.2/mlp/fc2")  # of SMALL_MODEL: they cause 40% of the 8-bit error
 
 
@@ -47,8 +48,11 @@ def fetch_model_files(name: str) -> ModelFiles:
         if not all(Path(name, file_name).is_file() for file_name in file_names):
             raise InputError(_format_load_error(name, "the directory must hold config.json and model.safetensors"))
         return ModelFiles(*(Path(name, file_name) for file_name in file_names))
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
+    # The client prefers these variables to its arguments, and fails on a timeout that the system cannot represent.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, MAX_TIMEOUT_SECONDS)
+    constants.HF_HUB_DOWNLOAD_TIMEOUT = min(constants.HF_HUB_DOWNLOAD_TIMEOUT, MAX_TIMEOUT_SECONDS)
     repository = name.removeprefix("hf-hub:") if "/" in name else f"timm/{name}"
     try:
         if "/" not in name and "." not in name:
@@ -72,7 +76,10 @@ def build_backbone(spec: PretrainedSpec, files: ModelFiles, device: str) -> Back
     try:
         hub_config = read_json(files.config)
         pretraining = hub_config["pretrained_cfg"]
-        side = spec.side or pretraining["input_size"][-1]
+        arguments = {"num_classes": hub_config["num_classes"], **hub_config.get("model_args", {})}
+        trained_size = np.ravel(arguments.get("img_size") or pretraining["input_size"][-2:])
+        has_fixed_size = "img_size" in arguments or bool(pretraining.get("fixed_input_size"))
+        side = spec.side or int(trained_size[-1])
         # Quantization breaks some models (DINOv2-base falls to 80% accuracy on CIFAR-10), so only one is quantized.
         is_quantizable = f"{hub_config['architecture']}.{pretraining.get('tag')}" == SMALL_MODEL and device == "cpu"
         reduced_precision = "int8" if is_quantizable else "float16" if device.startswith("cuda") else "float32"
@@ -80,9 +87,9 @@ def build_backbone(spec: PretrainedSpec, files: ModelFiles, device: str) -> Back
             "kind": "pretrained",
             "name": Path(spec.name).name if Path(spec.name).is_dir() else spec.name,
             "architecture": hub_config["architecture"],
-            "arguments": {"num_classes": hub_config["num_classes"], **hub_config.get("model_args", {})},
+            "arguments": arguments,
             "side": side,
-            "resized": bool(pretraining.get("fixed_input_size")) and side != pretraining["input_size"][-1],
+            "resized": has_fixed_size and bool((trained_size != side).any()),
             "pool_patches": spec.pool_patches,
             "mean": pretraining["mean"],
             "std": pretraining["std"],

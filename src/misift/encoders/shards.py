@@ -10,32 +10,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from misift.data.dataset import Dataset, Items
+from misift.data.content import Items
+from misift.data.dataset import Dataset
+from misift.data.stages import Embeddings
 from misift.encoders.factory import describe_encoder, load_encoder
 from misift.imaging.capture import ANALYSIS_SIDE
 from misift.imaging.decoding import DecodeError, map_images
-from misift.imaging.measurements import BINARY_COLUMNS, METADATA_SCHEMA, describe_error, describe_image
+from misift.imaging.measurements import BINARY_COLUMNS, MEASUREMENT_SCHEMA, describe_error, describe_image
+from misift.schema.samples import DECODE_ERROR_COLUMN
 from misift.system.device import get_device
 from misift.system.memmap import allocate_array
 from misift.system.parallel import prefetch_items, split_range
 
 SHARD_FILE = "embeddings.parquet"
 SHARD_SIZES = {"vae": 4096, "pretrained": 256}  # a few seconds of work each
-
-
-@dataclass(frozen=True)
-class Embeddings:
-    values: np.ndarray  # (samples, dimensions); zeros for unreadable images
-    image_metadata: pd.DataFrame | None = None
-    shards: Sequence[Path] = ()
-    scored_pairs: Sequence[Path] = ()  # the files with the scores of the pairs that were compared as copies
-    further_content_ids: pd.Series | None = None  # of other rows in `shards` that the audit has used
-
-    @property
-    def readable_indices(self) -> np.ndarray:
-        if self.image_metadata is None:
-            return np.arange(len(self.values))
-        return np.flatnonzero(self.image_metadata["problem"].isna())
 
 
 @dataclass(frozen=True)
@@ -65,8 +53,8 @@ def write_shard(directory: Path, items: Items, encoder_directory: Path) -> None:
             blocks.append(encoder.encode(np.stack(pixels)))
     records = [record | {"content_id": key} for record, key in zip(records, items.samples["content_id"], strict=True)]
     values = np.concatenate(blocks) if blocks else np.zeros((0, 0), np.float32)
-    offsets = np.cumsum([0, *("problem" not in record for record in records)]) * values.shape[1]
-    table = pa.Table.from_pylist(records, METADATA_SCHEMA)
+    offsets = np.cumsum([0, *(DECODE_ERROR_COLUMN not in record for record in records)]) * values.shape[1]
+    table = pa.Table.from_pylist(records, MEASUREMENT_SCHEMA)
     table = table.append_column("embedding", pa.ListArray.from_arrays(offsets.astype(np.int32), values.ravel()))
     pq.write_table(table, directory / SHARD_FILE, use_dictionary=False)
 
@@ -75,7 +63,7 @@ def _read_columns(shard: Path, names: list[str]) -> pa.Table:
     """Columns that an earlier release did not store are null."""
     table = (file := pq.ParquetFile(shard)).read([name for name in names if name in file.schema_arrow.names])
     for name in (name for name in names if name not in table.column_names):
-        table = table.append_column(name, pa.nulls(len(table), METADATA_SCHEMA.field(name).type))
+        table = table.append_column(name, pa.nulls(len(table), MEASUREMENT_SCHEMA.field(name).type))
     return table.select(names)
 
 
@@ -84,10 +72,10 @@ def locate_rows(shards: Sequence[Path], content_ids: pd.Series) -> pd.DataFrame:
 
     A complete row takes precedence over one with only an embedding, and that over a decode error.
     """
-    tables = [_read_columns(shard, ["content_id", "problem", "sharpness"]) for shard in shards]
-    rows = pa.concat_tables(tables or [METADATA_SCHEMA.empty_table()]).to_pandas()
+    tables = [_read_columns(shard, ["content_id", DECODE_ERROR_COLUMN, "sharpness"]) for shard in shards]
+    rows = pa.concat_tables(tables or [MEASUREMENT_SCHEMA.empty_table()]).to_pandas()
     rows["shard"] = np.repeat(np.arange(len(tables)), np.array(list(map(len, tables)), int))
-    completeness = rows["problem"].isna() * (1 + rows["sharpness"].notna())
+    completeness = rows[DECODE_ERROR_COLUMN].isna() * (1 + rows["sharpness"].notna())
     rows = rows.assign(row=rows.groupby("shard").cumcount(), completeness=completeness)
     rows = rows.sort_values("completeness", ascending=False, kind="stable").drop_duplicates("content_id")
     located = rows.set_index("content_id")[["shard", "row", "completeness"]].reindex(content_ids, fill_value=-1)
@@ -101,7 +89,7 @@ def plan_shards(
 
     An image that a `stored` shard lists as unreadable, or without this release's measurements, is decoded again.
     """
-    shards, content_ids = [*stored, *cached], dataset.samples["content_id"]
+    shards, content_ids = [*stored, *cached], dataset.annotations["content_id"]
     located = locate_rows(shards, content_ids)
     is_pending = ~located["is_complete"] & ((located["shard"] < len(stored)) & ~content_ids.duplicated().to_numpy())
     pending, size = np.flatnonzero(is_pending), SHARD_SIZES[describe_encoder(encoder_directory)["kind"]]
@@ -119,11 +107,11 @@ def iter_rows(
 
 
 def read_shards(shards: Sequence[Path], content_ids: pd.Series) -> Embeddings:
-    columns = [name for name in METADATA_SCHEMA.names if name not in BINARY_COLUMNS]
+    columns = [name for name in MEASUREMENT_SCHEMA.names if name not in BINARY_COLUMNS]
     parts, values = [], np.zeros((len(content_ids), 0), np.float32)
     for indices, table in iter_rows(shards, content_ids, [*columns, "embedding"]):
         parts.append(table.select(columns).to_pandas().set_axis(indices))
-        if len(readable := indices[parts[-1]["problem"].isna()]):
+        if len(readable := indices[parts[-1][DECODE_ERROR_COLUMN].isna()]):
             block = table["embedding"].combine_chunks().flatten().to_numpy().reshape(len(readable), -1)
             if not values.size:
                 values = allocate_array((len(content_ids), block.shape[1]), np.float32)
@@ -150,7 +138,7 @@ def copy_new_rows(shards: Sequence[Path], content_ids: pd.Series, target: Path, 
     is_new = (existing["shard"] < 0) | (available["is_complete"] & ~existing["is_complete"])
     if not shards or not is_new.any():
         return 0
-    columns = [*METADATA_SCHEMA.names, "embedding"]
+    columns = [*MEASUREMENT_SCHEMA.names, "embedding"]
     table = pa.concat_tables(
         rows for _, rows in iter_rows(shards, content_ids[is_new.to_numpy()].drop_duplicates(), columns)
     )

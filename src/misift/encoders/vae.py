@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.nn import functional
 
-from misift.data.dataset import Items
+from misift.data.content import Items
 from misift.encoders.factory import VaeSpec
 from misift.imaging.decoding import map_images
 from misift.system.device import get_device

@@ -15,10 +15,14 @@ import pandas as pd
 import pyarrow as pa
 
 from misift.config import ColumnConfig
-from misift.data.dataset import ArrayContent, Dataset
+from misift.data.content import ArrayContent
+from misift.data.dataset import Dataset
 from misift.errors import InputError
-from misift.formats.location import Location, escape_file_name
+from misift.formats.base import WriteRequest, WriteResult
+from misift.formats.location import Location
+from misift.formats.output_files import escape_file_name
 from misift.imaging.decoding import find_value_range
+from misift.kinds.class_labels.kind import CLASS_LABELS
 from misift.schema.embeddings import parse_embeddings
 from misift.schema.labels import UNLABELED_INDEX, format_labels
 from misift.schema.samples import build_sample_table
@@ -45,7 +49,9 @@ def read_dataset(location: Location) -> Dataset | None:
     if not location.images:
         return _read_arrays(path, location.source)
     with suppress(InputError):  # beside image files, arrays are the dataset only if they hold more samples
-        if len(archives) <= 1 and len((dataset := _read_arrays(path, location.source)).samples) > len(location.images):
+        if len(archives) <= 1 and len((dataset := _read_arrays(path, location.source)).annotations) > len(
+            location.images
+        ):
             location.skipped["image files beside the dataset"] += len(location.images)
             return dataset
     return None
@@ -128,7 +134,7 @@ def _read_arrays(path: Path, columns: ColumnConfig) -> Dataset:
     samples = build_sample_table(
         stacked["labels"], stacked.get("ids"), stacked.get("split") if splits is None else splits
     )
-    return Dataset(samples, ArrayContent(values), layout, table)
+    return Dataset(CLASS_LABELS, samples, ArrayContent(values), layout, table)
 
 
 def _convert_to_arrow(values: np.ndarray) -> pa.Array:
@@ -171,9 +177,9 @@ def describe_images(images: np.ndarray) -> dict[str, Any]:
 
 def stack_items(dataset: Dataset, indices: np.ndarray) -> np.ndarray:
     """The selected arrays as one, with the right shape even if `indices` is empty."""
-    first = next(dataset.content.iter_items())
+    first = next(dataset.files.iter_items())
     assert isinstance(first, np.ndarray)
-    return np.fromiter(dataset.content.select(indices).iter_items(), np.dtype((first.dtype, first.shape)), len(indices))
+    return np.fromiter(dataset.files.select(indices).iter_items(), np.dtype((first.dtype, first.shape)), len(indices))
 
 
 def encode_labels(labels: pd.Series, dtype: str) -> np.ndarray:
@@ -190,18 +196,29 @@ def encode_labels(labels: pd.Series, dtype: str) -> np.ndarray:
 
 def iter_splits(dataset: Dataset, indices: np.ndarray) -> Iterator[tuple[dict[str, str], np.ndarray]]:
     """For each stored split, its array names by role and its subset of `indices`."""
-    parts, splits = dataset.layout["parts"], format_labels(dataset.samples["split"]).to_numpy()[indices]
+    parts, splits = dataset.layout["parts"], format_labels(dataset.annotations["split"]).to_numpy()[indices]
     return ((names, indices if len(parts) == 1 else indices[splits == split]) for split, names in parts.items())
 
 
-def write_dataset(dataset: Dataset, indices: np.ndarray, labels: pd.Series, directory: Path) -> None:
+def _describe_roles(layout: dict[str, Any]) -> dict[str, Any]:
+    """The options that give each array the role that it had."""
+    split, names = next(iter(layout["parts"].items()))
+    stems = {role: re.sub(rf"(?i)^{split}_|_{split}$", "", name) if split else name for role, name in names.items()}
+    image_column = stems["images"] if layout["main"] == "images" else None
+    return {"label_column": stems["labels"], "image_column": image_column}
+
+
+def write_dataset(request: WriteRequest) -> WriteResult:
+    dataset = request.dataset
+    labels = request.labels
+    directory = request.directory
     layout = dataset.layout
     assert dataset.columns is not None
     arrays = {
         key: np.frombuffer(bytes.fromhex(data), dtype).reshape(shape)
         for key, (dtype, shape, data) in layout["whole"].items()
     }
-    for names, split_indices in iter_splits(dataset, indices):
+    for names, split_indices in iter_splits(dataset, request.indices):
         content = stack_items(dataset, split_indices)
         arrays[names[layout["main"]]] = content.astype(layout.get("type", content.dtype), copy=False)
         for role, (dtype, shape) in layout["others"].items():
@@ -223,3 +240,4 @@ def write_dataset(dataset: Dataset, indices: np.ndarray, labels: pd.Series, dire
         for key, values in arrays.items():
             with (directory / f"{escape_file_name(key)}.npy").open("wb") as file:
                 np.save(file, values)
+    return WriteResult(options=_describe_roles(layout))

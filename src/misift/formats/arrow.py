@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from misift.data.dataset import Item
+from misift.data.content import Item
 from misift.errors import InputError
-from misift.formats.location import Location, create_output_path
+from misift.formats.location import Location
+from misift.formats.output_files import create_output_path
 from misift.formats.parquet import ParquetContent, read_cell
 from misift.storage.mounts import MountedPath
 from misift.system.hashing import hash_values
@@ -56,7 +57,7 @@ def find_shards(location: Location) -> tuple[list[Path], dict[str, Any]]:
             shards += (
                 [file.parent / entry["filename"] for entry in content["_data_files"]] if file.name == STATE_FILE else []
             )
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"{file} is not a file of Hugging Face's save_to_disk ({error!r})") from error
     return shards, sidecars
 

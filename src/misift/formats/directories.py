@@ -2,13 +2,20 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from misift.data.dataset import Dataset, FileContent
+from misift.data.content import FileContent
+from misift.data.dataset import Dataset
 from misift.errors import InputError
-from misift.formats.location import Location, write_image_files
+from misift.formats.base import WriteRequest, WriteResult
+from misift.formats.location import Location
+from misift.formats.masks import require_no_masks
+from misift.formats.output_files import assign_paths, is_usable_name, write_image_files
+from misift.formats.text import matches_content
+from misift.kinds.class_labels.kind import CLASS_LABELS
 from misift.schema.samples import build_sample_table
 from misift.schema.splits import are_split_names, is_split_name
 
@@ -20,56 +27,108 @@ LABEL_SUFFIXES = (
     ".xlsx",
     ".mat",
 )  # beside unlabeled images, these may hold labels
-LISTING_FILE = "image-listing.parquet"  # the snapshot of a torchvision ImageFolder: id, label and path
+ANNOTATION_PATTERN = rb'"(shapes|annotations?|labels?|regions|bbox|objects)"\s*:|<(annotations?|label|bndbox)\b'
+MAX_PROBED_SIDECARS = 8
+WRAPPER_NAMES = ("data", "dataset", "datasets", "images", "imgs", "img", "photos", "raw")
+LISTING_FILE = "image-listing.parquet"  # the snapshot of a torchvision ImageFolder: id, label, path and maybe split
 
 
 def read_dataset(location: Location) -> Dataset | None:
     if location.path.name == LISTING_FILE:
         listing = pd.read_parquet(location.path)
-        samples, paths = build_sample_table(listing["label"], listing["id"]), listing["path"].map(Path).to_numpy(object)
-        return Dataset(samples, FileContent(paths), {"format": "folders"})
+        annotations = build_sample_table(listing["label"], listing["id"], listing.get("split"))
+        files = FileContent(listing["path"].map(Path).to_numpy(object))
+        return Dataset(CLASS_LABELS, annotations, files, {"format": "folders"})
     if not location.images:
         return None
-    samples = list_samples(location)
-    if len(names := samples["label"].dropna().unique()) and all(map(is_split_name, names)):
-        samples = samples.assign(split=samples["label"], label=samples["label"].mask(samples["label"].notna()))
-    if samples["label"].isna().all() and (
-        tables := [file for file in location.files if file.suffix.lower() in LABEL_SUFFIXES]
-    ):
-        raise InputError(
-            f"{location.root} has no labels in its directory names and {tables[0].name} is not a table of them that "
-            "misift reads; "
-            "name the table that holds the labels as the source, or remove it to check the images alone"
-        )
-    if location.source.label_column:
-        raise InputError(f"{location.root} holds no manifest with the column {location.source.label_column!r}")
+    source = location.source
+    if source.label_column:
+        raise InputError(f"{location.root} holds no manifest with the column {source.label_column!r}")
+    if not source.single_label:
+        require_no_masks(location)
+    annotations = list_samples(location)
+    if source.source_format is None:
+        _require_one_reading(location, annotations)
     location.skipped["files that are not images"] += len(location.files) - len(location.images)
-    return Dataset(samples, FileContent(np.array(location.images, object)), {"format": "folders"})
+    return Dataset(CLASS_LABELS, annotations, FileContent(np.array(location.images, object)), {"format": "folders"})
+
+
+def _require_one_reading(location: Location, annotations: pd.DataFrame) -> None:
+    names = annotations["label"].dropna().unique()
+    if not len(names):
+        sidecars = location.list_files(".json", ".xml")[:MAX_PROBED_SIDECARS]
+        annotation_files = [file for file in sidecars if matches_content(file, ANNOTATION_PATTERN)]
+        if files := location.list_files(*LABEL_SUFFIXES) or annotation_files:
+            raise InputError(
+                f"{location.root} has no labels in its directory names and {files[0].name} is not a file of them that "
+                "misift reads; name the table that holds the labels as the source, or check the images alone with "
+                "--source-format folders"
+            )
+    elif len(names) == 1 and annotations["split"].isna().all():
+        paths = [name.split("/") for name in annotations["id"][annotations["label"].notna()]]
+        subdirectories = {parts[parts.index(names[0]) + 1] for parts in paths if parts[-2] != names[0]}
+        if len(subdirectories) > 1 and all(parts[-2] != names[0] for parts in paths):
+            raise InputError(
+                f"{location.root} has all its images in subdirectories of {names[0]}; if those are the classes, name "
+                f"{names[0]} as the source, and if it is one class, pass --source-format folders"
+            )
+
+
+def _count_wrappers(paths: list[list[str]]) -> int:
+    """The number of leading directories that hold the whole dataset, and are neither a split nor a class."""
+    depth = 0
+    wrapper_count = 0
+    while True:
+        nested = [parts for parts in paths if len(parts) > depth + 1]
+        names = {parts[depth] for parts in nested}
+        if len(names) != 1 or is_split_name(*names):
+            return depth if are_split_names(names) else wrapper_count
+        if any(len(parts) == depth + 2 for parts in nested):  # it holds images of its own
+            return wrapper_count
+        depth += 1
+        if names.pop().casefold() in WRAPPER_NAMES:
+            wrapper_count = depth
 
 
 def list_samples(location: Location) -> pd.DataFrame:
     """The images, labeled by their directory. An image outside any class directory is unlabeled."""
-    paths = [file.parts[len(location.root.parts) :] for file in location.images]
-    ids = ["/".join(parts) for parts in paths]
+    ids = location.image_names
     if invalid := next((name for name in ids if re.search("[\ud800-\udfff]", name)), None):
         raise InputError(f"the file name {invalid!a} is not valid UTF-8; rename the file")
-    depth = int(are_split_names({parts[0] for parts in paths if len(parts) > 2}))
-    labels = [parts[depth] if len(parts) > depth + 1 else None for parts in paths]
-    return build_sample_table(labels, ids, [parts[0] if depth and len(parts) > 1 else None for parts in paths])
+    paths = [name.split("/") for name in ids]
+    wrapper_count = _count_wrappers(paths)
+    directories = [parts[wrapper_count:-1] for parts in paths]
+    top_names = {parts[0] for parts in directories if parts}
+    has_only_splits = bool(top_names) and all(map(is_split_name, top_names))
+    if not has_only_splits and not are_split_names({parts[0] for parts in directories if len(parts) > 1}):
+        return build_sample_table([parts[0] if parts else None for parts in directories], ids)
+    labels = [parts[1] if len(parts) > 1 else None for parts in directories]
+    return build_sample_table(labels, ids, [parts[0] if parts else None for parts in directories])
 
 
 def has_class_directories(location: Location) -> bool:
-    if not location.images or location.source.label_column:
-        return False
-    names = list_samples(location)["label"].dropna().unique()
-    return len(names) > 1 and not all(map(is_split_name, names))
+    return bool(location.images) and not location.source.label_column and list_samples(location)["label"].nunique() > 1
 
 
-def write_dataset(dataset: Dataset, indices: np.ndarray, labels: pd.Series, directory: Path) -> None:
-    requested = []
-    for sample in dataset.samples.assign(new_label=labels).iloc[indices].itertuples():
-        parts, depth = sample.id.split("/"), int(pd.notna(sample.split))
-        if pd.notna(sample.new_label):
-            parts[depth : depth + int(pd.notna(sample.label))] = [str(sample.new_label)]
-        requested.append(parts)
-    write_image_files(dataset, indices, requested, directory)
+def _relabel_path(sample_id: str, split: Any, label: Any, new_label: Any) -> list[str]:
+    """The components of `sample_id`, with `new_label` as its class directory."""
+    *directories, name = sample_id.split("/")
+    if pd.isna(new_label):
+        return [*directories, name]
+    start = directories.index(split) + 1 if pd.notna(split) and split in directories else 0
+    if pd.isna(label):
+        return [*directories, str(new_label), name]
+    # The class names of a torchvision dataset may differ from its directories'.
+    position = directories.index(str(label), start) if str(label) in directories[start:] else start
+    directories[position : position + 1] = [str(new_label)]
+    return [*directories, name]
+
+
+def write_dataset(request: WriteRequest) -> WriteResult:
+    rows = request.dataset.annotations.assign(new_label=request.labels).iloc[request.indices]
+    for label in map(str, rows["new_label"].dropna().unique()):
+        if not is_usable_name(label):
+            raise InputError(f"the class {label!r} cannot be the name of a directory; export with --format csv")
+    paths = assign_paths(map(_relabel_path, rows["id"], rows["split"], rows["label"], rows["new_label"], strict=True))
+    write_image_files(request, request.indices, paths)
+    return WriteResult(ids=paths)

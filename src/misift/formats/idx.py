@@ -8,12 +8,15 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from misift.data.dataset import ArrayContent, Dataset
+from misift.data.content import ArrayContent
+from misift.data.dataset import Dataset
 from misift.errors import InputError
 from misift.formats.arrays import concatenate_splits, describe_images, encode_labels, iter_splits, stack_items
-from misift.formats.location import Location, escape_file_name
+from misift.formats.base import WriteRequest, WriteResult
+from misift.formats.location import Location
+from misift.formats.output_files import escape_file_name
+from misift.kinds.class_labels.kind import CLASS_LABELS
 from misift.schema.samples import build_sample_table
 
 FILE_NAME_PATTERN = re.compile(r"(.*?)[-_.]?(images|labels)[-_.]idx\d[-_.]?ubyte(\.gz)?", re.IGNORECASE)
@@ -66,11 +69,15 @@ def read_dataset(location: Location) -> Dataset | None:
     stacked, splits, names = concatenate_splits(parts)
     layout = {"format": "idx", "parts": names, **describe_images(stacked["images"])}
     layout["label_type"] = stacked["labels"].dtype.str
-    return Dataset(build_sample_table(stacked["labels"], splits=splits), ArrayContent(stacked["images"]), layout)
+    return Dataset(
+        CLASS_LABELS, build_sample_table(stacked["labels"], splits=splits), ArrayContent(stacked["images"]), layout
+    )
 
 
-def write_dataset(dataset: Dataset, indices: np.ndarray, labels: pd.Series, directory: Path) -> None:
-    for names, split_indices in iter_splits(dataset, indices):
-        write_array(directory / escape_file_name(names["images"]), stack_items(dataset, split_indices))
-        encoded = encode_labels(labels.iloc[split_indices], dataset.layout["label_type"])
-        write_array(directory / escape_file_name(names["labels"]), encoded)
+def write_dataset(request: WriteRequest) -> WriteResult:
+    dataset = request.dataset
+    for names, split_indices in iter_splits(dataset, request.indices):
+        write_array(request.directory / escape_file_name(names["images"]), stack_items(dataset, split_indices))
+        encoded = encode_labels(request.labels.iloc[split_indices], dataset.layout["label_type"])
+        write_array(request.directory / escape_file_name(names["labels"]), encoded)
+    return WriteResult()

@@ -7,29 +7,39 @@ from typing import cast
 
 import pandas as pd
 
-from misift.data.dataset import Dataset, FileContent
+from misift.data.content import FileContent
+from misift.data.dataset import Dataset
 from misift.errors import InputError
-from misift.formats import directories
+from misift.formats import directories, tables
 from misift.formats.columns import MissingColumnError
 from misift.formats.location import Location
-from misift.formats.tables import TABLE_FORMATS, find_split_in_name, read_tables
+from misift.formats.table_paths import require_unpacked
+from misift.formats.tables import TABLE_FORMATS, read_tables
 from misift.schema.labels import format_labels
-from misift.schema.splits import is_split_name
+from misift.schema.splits import find_split_in_path, is_split_name
 
 
 def read_dataset(location: Location) -> Dataset | None:
+    """A table by itself, or manifests beside their images."""
+    dataset = tables.read_dataset(location) or _read_manifests(location)
+    if dataset and isinstance(dataset.files, FileContent) and location.source.root is None:
+        require_unpacked(dataset.files, location.root, dataset.layout["name"])
+    return dataset
+
+
+def _read_manifests(location: Location) -> Dataset | None:
     """Manifests take precedence over directory names, unless they only repeat a part of what those say."""
     if not location.images or not (files := _find_manifests(location)):
         return None
     is_sharded = len(files) > 1 or files[0].parent != location.root
     dataset = read_tables(files, location.root, location.source, is_sharded=is_sharded, is_nested=is_sharded)
-    if (listed := _collect_pairs(dataset.samples)) < (
+    if (listed := _collect_pairs(dataset.annotations)) < (
         in_directories := _collect_pairs(directories.list_samples(location))
     ):
         return None
-    paths = _normalize_paths(cast(FileContent, dataset.content).paths)
+    paths = _normalize_paths(cast(FileContent, dataset.files).paths)
     top_level = [file.name for file in files if file.parent == location.root]
-    if len(files) > 1 and (len(paths) < len(dataset.samples) or not all(map(find_split_in_name, top_level))):
+    if len(files) > 1 and (len(paths) < len(dataset.annotations) or not all(map(find_split_in_path, top_level))):
         if listed == in_directories:
             return None
         raise InputError(f"{location.root} holds several manifests ({files[0].name}, {files[1].name}); name one")
@@ -58,8 +68,8 @@ def _find_manifests(location: Location) -> list[Path]:
             errors.append(error)
             continue
         is_only_table = candidates == [location.root / file.name]
-        if isinstance(dataset.content, FileContent) and (
-            is_only_table or image_paths & _normalize_paths(dataset.content.paths)
+        if isinstance(dataset.files, FileContent) and (
+            is_only_table or image_paths & _normalize_paths(dataset.files.paths)
         ):
             manifests.append(file)
     if errors and not manifests and not directories.has_class_directories(location):

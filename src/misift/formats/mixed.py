@@ -1,17 +1,18 @@
 """Versions that a store appended in different formats. They are exported as one Parquet file."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from misift.data.dataset import Dataset, Item
+from misift.data.dataset import Dataset
+from misift.formats.base import WriteRequest, WriteResult
 from misift.formats.parquet import IMAGE_TYPE, write_records
 from misift.formats.tables import SHARD_COLUMN
-from misift.imaging.decoding import decode_image, encode_losslessly
+from misift.formats.text import normalize_column_name
+
+FILE_NAME = "data.parquet"
 
 
 def concatenate_columns(selections: Sequence[tuple[Dataset, np.ndarray]]) -> pa.Table | None:
@@ -30,18 +31,22 @@ def concatenate_columns(selections: Sequence[tuple[Dataset, np.ndarray]]) -> pa.
     return pa.Table.from_pandas(merged, preserve_index=False).replace_schema_metadata() if len(merged.columns) else None
 
 
-def write_dataset(dataset: Dataset, indices: np.ndarray, labels: pd.Series, directory: Path) -> None:
-    field = pa.field("image", IMAGE_TYPE) if dataset.has_images else pa.field("embedding", pa.list_(pa.float64()))
-
-    def encode_item(item: Item) -> Any:
-        if isinstance(item, np.ndarray) and dataset.has_images:
-            item = encode_losslessly(decode_image(item, value_range=dataset.value_range).image)
-        return {"bytes": item} if dataset.has_images else item
-
-    table = pa.Table.from_pandas(dataset.samples[["id", "split"]].assign(label=labels), preserve_index=False)
-    for name in dataset.columns.column_names if dataset.columns is not None else ():
-        is_taken = name in (*table.column_names, field.name)
-        table = table.append_column(f"source_{name}" if is_taken else name, dataset.columns[name])  # type: ignore[index]
-    rows = zip(table.take(indices).to_pylist(), dataset.content.select(indices).iter_items(), strict=True)
-    records = ({**row, field.name: encode_item(item)} for row, item in rows)
-    write_records(directory / "data.parquet", table.schema.remove_metadata().append(field), records)
+def write_dataset(request: WriteRequest) -> WriteResult:
+    """The images of `request.dataset` must be encoded files."""
+    dataset = request.dataset
+    content_field = (
+        pa.field("image", IMAGE_TYPE) if dataset.has_images else pa.field("embedding", pa.list_(pa.float64()))
+    )
+    table = pa.Table.from_pandas(
+        dataset.annotations[["id", "split"]].assign(label=request.labels), preserve_index=False
+    )
+    if dataset.columns is not None:
+        for name in dataset.columns.column_names:
+            is_taken = normalize_column_name(name) in (*table.column_names, content_field.name)
+            table = table.append_column(f"source_{name}" if is_taken else name, dataset.columns[name])
+    rows = table.take(request.indices).to_pylist()
+    items = dataset.files.select(request.indices).iter_items()
+    cells = ({"bytes": item} for item in items) if dataset.has_images else items
+    records = ({**row, content_field.name: cell} for row, cell in zip(rows, cells, strict=True))
+    write_records(request.directory / FILE_NAME, table.schema.remove_metadata().append(content_field), records)
+    return WriteResult(FILE_NAME, {"label_column": "label", "image_column": content_field.name, "id_column": "id"})

@@ -13,8 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from misift.config import is_url
-from misift.data.dataset import Dataset, Item, Missing, read_file
+from misift.data.content import Item, Missing, read_file
+from misift.data.dataset import Dataset
 from misift.errors import InputError
+from misift.formats.text import report_malformed
 from misift.schema.labels import UNLABELED_INDEX, disambiguate_class_names
 from misift.storage.mounts import MountedPath
 from misift.storage.remote import find_version
@@ -99,7 +101,8 @@ def unify_class_names(
     tables: list[pa.Table], files: list[Path], column: str
 ) -> tuple[list[pa.Table], list[str] | None]:
     """Re-index each shard's ClassLabel `column` into the union of all shards' class names, and return that union."""
-    descriptions = [json.loads((table.schema.metadata or {}).get(b"huggingface", "{}")) for table in tables]
+    with report_malformed(files[0], "Parquet with Hugging Face's metadata"):
+        descriptions = [json.loads((table.schema.metadata or {}).get(b"huggingface", "{}")) for table in tables]
     features = [description.get("info", {}).get("features", {}).get(column) for description in descriptions]
     name_lists = [
         disambiguate_class_names(feature.get("names") or []) if isinstance(feature, dict) else []
@@ -144,7 +147,7 @@ def write_records(path: Path, schema: pa.Schema, records: Iterable[dict[str, Any
 
 def write_with_images(path: Path, table: pa.Table, dataset: Dataset, indices: np.ndarray) -> None:
     """Write `table` with the image bytes of the samples at `indices` restored to their column."""
-    name, items = dataset.layout["main"], dataset.content.select(indices).iter_items()
+    name, items = dataset.layout["main"], dataset.files.select(indices).iter_items()
 
     def restore_images(part: pa.Table) -> pa.Table:
         column = pa.array([next(items) for _ in range(len(part))], pa.binary())

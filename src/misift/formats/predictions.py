@@ -35,5 +35,7 @@ def read_predictions(path: Path, dataset: Dataset) -> pd.DataFrame:
     elif TABLE_FORMATS[suffix] == "parquet":
         values = pd.read_parquet(path)
     else:
-        values = read_text_table(path, list(format_labels(dataset.samples["label"].dropna()).unique()))[0].to_pandas()
-    return parse_probabilities(values, dataset.samples, dataset.layout.get("class_names"))
+        values = read_text_table(path, list(format_labels(dataset.annotations["label"].dropna()).unique()))[
+            0
+        ].to_pandas()
+    return parse_probabilities(values, dataset.annotations, dataset.layout.get("class_names"))

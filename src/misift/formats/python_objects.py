@@ -2,10 +2,10 @@
 
 import copy
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,12 @@ import pyarrow as pa
 from PIL import Image
 
 from misift.config import Source
+from misift.data.content import ArrayContent, FileContent
 from misift.errors import InputError
 from misift.formats.directories import LISTING_FILE, list_samples
 from misift.formats.location import Location
 from misift.formats.parquet import IMAGE_TYPE, ROW_GROUP_SIZE, open_writer, write_records
+from misift.formats.registry import read_source
 from misift.imaging.decoding import encode_losslessly
 from misift.schema.labels import UNLABELED_INDEX, disambiguate_class_names, format_labels, parse_labels
 from misift.system.environment import get_cache_directory
@@ -39,6 +41,8 @@ def save_object(source: Any) -> Path:
         return save_to_cache(lambda directory: _save_frame(source, directory / "data.parquet"))
     if type(source).__module__.startswith("datasets."):
         return save_to_cache(lambda directory: _save_hugging_face(source, directory / "data.parquet"))
+    if isinstance(source, Mapping):
+        return _save_splits(source)
     if isinstance(source, tuple) and len(source) == 2:
         return save_to_cache(lambda directory: _save_arrays(*source, directory / "data.npz"))
     if not (hasattr(source, "__getitem__") and hasattr(source, "__len__")):
@@ -52,6 +56,41 @@ def save_object(source: Any) -> Path:
     if is_image_folder and getattr(source.loader, "__name__", "") in ("default_loader", "pil_loader"):
         return _save_image_folder(source)
     return save_to_cache(lambda directory: _save_samples(_remove_transforms(source), directory))
+
+
+def _save_splits(parts: Mapping[Any, Any]) -> Path:
+    """One snapshot of several objects, whose keys become the splits."""
+    if not parts or any(isinstance(part, str | os.PathLike | Mapping) for part in parts.values()):
+        raise InputError("a dict source maps split names to DataFrames, datasets or (samples, labels) pairs")
+    if all(isinstance(part, pd.DataFrame) for part in parts.values()):
+        return save_object(pd.concat([part.assign(split=str(name)) for name, part in parts.items()]))
+    if all(type(part).__module__.startswith("datasets.") for part in parts.values()):
+        import datasets
+
+        return save_object(datasets.DatasetDict(parts))
+    splits = {
+        str(name): read_source(Source(path=save_object(part), root=Path.cwd(), single_label=True))
+        for name, part in parts.items()
+    }
+    frames = [
+        part.annotations.assign(id=f"{name}/" + part.annotations["id"], split=name) for name, part in splits.items()
+    ]
+    table = pd.concat(frames, ignore_index=True)
+    contents = [part.files for part in splits.values()]
+    if all(isinstance(content, FileContent) for content in contents):
+        table["path"] = [str(path) for content in contents for path in cast(FileContent, content).paths]
+        return save_to_cache(lambda directory: _save_frame(table, directory / LISTING_FILE))
+    items = chain.from_iterable(content.iter_items() for content in contents)
+    if all(isinstance(content, ArrayContent) for content in contents):
+        arrays = list(items)
+        if len({np.shape(item) for item in arrays}) > 1:  # type: ignore[arg-type]
+            raise InputError(f"the samples of the splits {', '.join(splits)} must have one shape")
+        split_names = table["split"].to_numpy(str)
+        return save_to_cache(
+            lambda directory: _save_arrays(arrays, table["label"], directory / "data.npz", split=split_names)
+        )
+    table["image"] = [{"bytes": item if isinstance(item, bytes) else _encode_cell(item), "path": ""} for item in items]
+    return save_object(table)
 
 
 def _save_hugging_face(source: Any, path: Path) -> Path:
@@ -72,12 +111,11 @@ def _save_hugging_face(source: Any, path: Path) -> Path:
     return path
 
 
-def _save_arrays(values: Any, labels: Any, path: Path) -> Path:
+def _save_arrays(values: Any, labels: Any, path: Path, **others: Any) -> Path:
     labels = parse_labels(labels)
     is_text = labels.hasnans or labels.dtype == "str"
-    np.savez(
-        path, x=np.asarray(values), labels=format_labels(labels).to_numpy(str) if is_text else np.asarray(list(labels))
-    )
+    label_array = format_labels(labels).to_numpy(str) if is_text else np.asarray(list(labels))
+    np.savez(path, x=np.asarray(values), labels=label_array, **others)
     return path
 
 

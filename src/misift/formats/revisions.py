@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from misift.config import Source
-from misift.data.dataset import FileContent
+from misift.data.content import FileContent
 from misift.errors import DownloadError, InputError
 from misift.formats.registry import read_source
 from misift.formats.tables import TABLE_FORMATS
@@ -28,7 +28,7 @@ def fetch_revision(source: Source, directory: Path) -> Source:
     try:
         filesystem = DVCFileSystem(str(root), rev=source.rev)
         download_tree(filesystem, path.relative_to(root).as_posix(), target)
-        if target.suffix.lower() in TABLE_FORMATS and isinstance(content := read_source(copy).content, FileContent):
+        if target.suffix.lower() in TABLE_FORMATS and isinstance(content := read_source(copy).files, FileContent):
             for image in (Path(os.path.normpath(name)) for name in content.paths):
                 if image.is_relative_to(directory) and filesystem.isfile(
                     name := image.relative_to(directory).as_posix()

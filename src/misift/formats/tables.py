@@ -1,7 +1,6 @@
 """The reader of tables: manifests of image paths, Parquet with image bytes, and tables of embeddings."""
 
 import posixpath
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from misift.config import ColumnConfig, is_url
-from misift.data.dataset import ArrayContent, Content, Dataset
-from misift.errors import InputError
+from misift.data.content import ArrayContent, Content
+from misift.data.dataset import Dataset
+from misift.errors import InputError, redact_credentials
 from misift.formats import arrow, one_hot, parquet
 from misift.formats.columns import (
     COLUMN_NAMES,
@@ -28,12 +28,14 @@ from misift.formats.columns import (
 from misift.formats.directories import LISTING_FILE
 from misift.formats.excel import EXCEL_SUFFIXES
 from misift.formats.location import Location
+from misift.formats.shard_names import CARD_FILE, find_shard_splits, read_configuration, require_one_configuration
 from misift.formats.table_paths import are_stems, complete_stems, open_files, parse_paths
 from misift.formats.text import read_delimited, read_json_lines
+from misift.kinds.class_labels.kind import CLASS_LABELS
 from misift.schema.embeddings import parse_embeddings
 from misift.schema.labels import mask_unlabeled_index, merge_spellings, parse_integer_labels
 from misift.schema.samples import MAX_SAMPLES, build_sample_table
-from misift.schema.splits import are_split_names, is_split_name
+from misift.schema.splits import are_split_names
 
 TABLE_FORMATS = {
     ".csv": "csv",
@@ -47,31 +49,49 @@ TABLE_FORMATS = {
 SHARD_COLUMN = "misift shard"  # added to a table of several files: the file that each row came from
 
 
+def _read_shards(shards: list[Path], location: Location) -> Dataset:
+    names = list(map(location.get_name, shards))
+    configuration = read_configuration(location.root, names)
+    if configuration is None:
+        require_one_configuration(location.root, names)
+        return read_tables(shards, location.root, location.source, is_sharded=True)
+    listed = [file for file, name in zip(shards, names, strict=True) if configuration.find_split(name)]
+    location.skipped[f"shards that {CARD_FILE} does not list"] += len(shards) - len(listed)
+    dataset = read_tables(listed, location.root, location.source, is_sharded=True)
+    return replace(dataset, layout=dataset.layout | {"card": configuration.format_card()})
+
+
+def _read_shards_beside_images(shards: list[Path], location: Location) -> Dataset | None:
+    """The shards that hold images or embeddings, if they have more rows than there are image files."""
+    row_counts = {}
+    for file in shards:
+        schema, row_count = parquet.read_metadata(file)
+        if any(holds_bytes(column) or holds_vectors(column) for column in schema):
+            row_counts[file] = row_count
+    if sum(row_counts.values()) <= len(location.images):
+        return None
+    location.skipped["image files beside the dataset"] += len(location.images)
+    return _read_shards(list(row_counts), location)
+
+
 def read_dataset(location: Location) -> Dataset | None:
-    """A table, or a directory of one table or of Parquet shards. Beside image files, shards must outnumber them."""
+    """A table, or a directory of one table or of Parquet shards."""
     if location.path.name == LISTING_FILE:
         return None
-    source, top_level = location.source, location.list_top_level(TABLE_FORMATS)
+    source = location.source
+    top_level = location.list_top_level(TABLE_FORMATS)
     if not location.path.is_dir():
         return read_tables(top_level, source.root or location.root, source, is_sharded=False) if top_level else None
     arrow_files, sidecars = arrow.find_shards(location)
     if arrow_files:
         dataset = read_tables(arrow_files, location.root, source, is_sharded=True)
         return replace(dataset, layout=dataset.layout | {"sidecars": sidecars})
-    shards = [file for file in location.files if TABLE_FORMATS.get(file.suffix.lower()) == "parquet"]
+    shards = location.list_files(".parquet", ".pq")
     if location.images:
-        sizes = {}
-        for file in shards:
-            schema, row_count = parquet.read_metadata(file)
-            if any(holds_bytes(field) or holds_vectors(field) for field in schema):
-                sizes[file] = row_count
-        if sum(sizes.values()) <= len(location.images):
-            return None
-        location.skipped["image files beside the dataset"] += len(location.images)
-        return read_tables(list(sizes), location.root, source, is_sharded=True)
+        return _read_shards_beside_images(shards, location)
     candidates = location.list_top_level({*TABLE_FORMATS, ".npz"})
     if shards and set(candidates) <= set(shards):
-        return read_tables(shards, location.root, source, is_sharded=True)
+        return _read_shards(shards, location)
     if len(candidates) > 1:
         raise InputError(
             f"{location.root} holds several tables ({', '.join(file.name for file in candidates[:5])}); name one"
@@ -115,6 +135,10 @@ def _load_tables(
         except pa.ArrowException as error:
             raise InputError(f"the columns of {files[0]} and {files[-1]} must have the same types ({error})") from error
     label_column = find_column(schema.names, "label", config.label_column, name)
+    if label_column is None and "objects" in schema.names:
+        raise InputError(
+            f"{name} has boxes in the column objects, which misift reads only from a metadata.jsonl beside image files"
+        )
     no_label = MissingColumnError(
         f"{name} has no label column {list_columns(schema.names)}; name it with --label-column"
     )
@@ -185,17 +209,21 @@ def read_tables(
             ]
         if are_stems(paths, root):
             layout["stems"], paths = True, complete_stems(paths, root)
-        content, layout["paths"] = open_files(paths, root), True
+        content = open_files(paths, root)
+        layout["paths"] = True
 
     split_column = find_column(schema.names, "split", None, name)
     splits = table[split_column].to_pylist() if split_column else None
     if is_sharded:
         table = table.append_column(SHARD_COLUMN, pa.array(shard_names[file_indices], pa.string()))
-        if splits is None and any(shard_splits := list(map(find_split_in_name, shard_names))):
+        if splits is None and any(shard_splits := find_shard_splits(root, shard_names)):
             splits = np.array(shard_splits, object)[file_indices]
     if splits is None and paths and are_split_names({path.split("/")[0] for path in paths if "/" in path}):
         splits = [path.split("/")[0] if "/" in path else None for path in paths]
     id_column = find_column(schema.names, "id", config.id_column, name) if config.id_column or paths is None else None
+    layout["id"] = id_column
+    if paths is not None:
+        paths = list(map(redact_credentials, paths))
     values = table[layout["label"]].to_pylist()
     if class_names := layout.get("class_names"):
         values = [(class_names[value] if value >= 0 else None) if isinstance(value, int) else value for value in values]
@@ -208,7 +236,7 @@ def read_tables(
     )
     if b"pandas" in (schema.metadata or {}):  # to_pandas() of a binary Hugging Face dataset has the labels -1, 0 and 1
         samples["label"] = mask_unlabeled_index(samples["label"], sign_codes=(-1, 1))
-    return Dataset(samples, content, layout, table, {"merged_labels": merged})
+    return Dataset(CLASS_LABELS, samples, content, layout, table, {"merged_labels": merged})
 
 
 def _read_vectors(table: pa.Table, columns: list[str], file_name: str) -> np.ndarray:
@@ -223,7 +251,3 @@ def _read_vectors(table: pa.Table, columns: list[str], file_name: str) -> np.nda
         return parse_embeddings(pc.list_flatten(table[columns[0]]).to_numpy().reshape(len(table), -1))
     except pa.ArrowException as error:
         raise InputError(f"{file_name}: embeddings must be numbers with a decimal point ({error})") from error
-
-
-def find_split_in_name(shard_name: str) -> str | None:
-    return next(filter(is_split_name, re.split(r"[-_./=]", shard_name)), None)

@@ -3,9 +3,12 @@
 import csv
 import io
 import json
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -16,13 +19,16 @@ from misift.storage.remote import CONCURRENT_REQUESTS, is_remote
 from misift.system.parallel import map_ahead
 
 MAX_TEXT_BYTES = 2 * 2**30
+MAX_NESTING_DEPTH = 40
+PARSE_ERRORS: tuple[type[Exception], ...] = (KeyError, IndexError, TypeError, ValueError, AttributeError)
 ENCODINGS = ["utf-8", "windows-1252"]  # in order, for a file without a byte order mark
 
 
 def read_text(path: Path) -> str:
     from bs4 import UnicodeDammit
 
-    if (size := path.stat().st_size) > MAX_TEXT_BYTES:
+    size = path.stat().st_size
+    if size > MAX_TEXT_BYTES:
         raise InputError(f"the limit for a text table is 2 GiB and {path} has {size / 2**30:.1f}; save it as Parquet")
     text = UnicodeDammit(path.read_bytes(), user_encodings=ENCODINGS).unicode_markup if size else ""
     if text is None or "\0" in text:
@@ -32,8 +38,29 @@ def read_text(path: Path) -> str:
     return io.StringIO(text, newline=None).read()
 
 
-def read_texts(paths: Sequence[Path]) -> Iterator[str]:
-    return map_ahead(read_text, paths, CONCURRENT_REQUESTS) if any(map(is_remote, paths)) else map(read_text, paths)
+def map_files[Result](read: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[Result]:
+    """Apply `read` to each of `paths`; concurrently if they are remote."""
+    return map_ahead(read, paths, CONCURRENT_REQUESTS) if any(map(is_remote, paths)) else map(read, paths)
+
+
+def matches_content(path: Path, *patterns: bytes) -> bool:
+    """Whether the file holds each of the ASCII `patterns`, in UTF-16 too."""
+    data = path.read_bytes().replace(b"\0", b"") if path.is_file() else b""
+    return all(re.search(pattern, data) for pattern in patterns)
+
+
+@contextmanager
+def report_malformed(path: Path | str, format_name: str, *error_types: type[Exception]) -> Iterator[None]:
+    """Refuse `path` by name if parsing it, or using its fields, fails during the block."""
+    try:
+        yield
+    except InputError:
+        raise
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply to be {format_name}") from None
+    except PARSE_ERRORS + error_types as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        raise InputError(f"{path} is truncated or is not valid {format_name} ({cause})") from error
 
 
 def normalize_column_name(name: str) -> str:
@@ -81,20 +108,32 @@ def read_delimited(path: Path, expected_columns: Collection[str]) -> tuple[pd.Da
     return table.reset_index(drop=True), delimiter
 
 
-def read_json_lines(path: Path) -> pa.Table:
+def read_json_records(path: Path) -> list[dict[str, Any]]:
     records = []
     for line_number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip():
-            try:
+            with report_malformed(f"{path}, line {line_number}", "JSON with one object per line"):
                 records.append(dict(json.loads(line).items()))
-            except (ValueError, AttributeError) as error:
-                raise InputError(
-                    f"{path}, line {line_number}: each line must hold one JSON object ({error})"
-                ) from error
+    return records
+
+
+def read_json_lines(path: Path) -> pa.Table:
+    records = read_json_records(path)
     columns = {}
     for name in dict.fromkeys(name for record in records for name in record):
+        values = [record.get(name) for record in records]
+        if _measure_depth(values) > MAX_NESTING_DEPTH:  # Arrow's conversion would overflow the stack
+            raise InputError(f"{path}: the values of {name!r} are nested more than {MAX_NESTING_DEPTH} deep")
         try:
-            columns[name] = pa.array([record.get(name) for record in records])
+            columns[name] = pa.array(values)
         except (pa.ArrowException, OverflowError) as error:
             raise InputError(f"{path}: the values of {name!r} must have one type ({error})") from error
     return pa.table(columns)
+
+
+def _measure_depth(values: list[Any]) -> int:
+    depth = 0
+    while containers := [value for value in values if isinstance(value, list | dict)]:
+        values = [item for value in containers for item in (value.values() if isinstance(value, dict) else value)]
+        depth += 1
+    return depth

@@ -5,7 +5,9 @@ import numpy as np
 ANALYSIS_SIDE = 160  # larger images are reduced to this size, so that measurements do not depend on the resolution
 CAPTURE_METRICS = ("sharpness", "highlights", "shadows", "clipped", "uniform", "undecoded", "saturation", "warmth")
 QUANTIZATION_NOISE = 0.5  # in gray levels: the fine detail of a perfectly smooth 8-bit image
-UNDECODED_COLORS = np.array([(128, 128, 128), (0, 0, 0), (0, 135, 0)])  # what decoders fill missing rows with
+# What JPEG decoders fill missing rows with. Black is not among them, since scans and masks often end in it.
+UNDECODED_COLORS = np.array([(128, 128, 128), (0, 135, 0)])
+MAX_FLAT_FRACTION = 0.85  # of the pixels equal their neighbor; a mask or a drawing has more
 
 
 def _measure_clipping(is_clipped: np.ndarray, has_color: np.ndarray) -> float:
@@ -23,6 +25,20 @@ def _measure_clipping(is_clipped: np.ndarray, has_color: np.ndarray) -> float:
     return float(colored / is_clipped.size if is_solid and is_central and colored < 0.4 * has_color.sum() else fraction)
 
 
+def _measure_undecoded(pixels: np.ndarray, gray: np.ndarray) -> float:
+    """The fraction of rows at the bottom that hold a decoder's fill color, below a textured image."""
+    color = pixels[-1, 0]
+    if np.abs(UNDECODED_COLORS - color).max(axis=1).min() > 4:
+        return 0.0
+    is_filled = (np.abs(pixels.astype(np.int16) - color) <= 3).all(axis=(1, 2))
+    top_fraction = np.logical_and.accumulate(is_filled).mean()
+    bottom_fraction = np.logical_and.accumulate(is_filled[::-1]).mean()
+    is_flat = np.diff(gray[~is_filled], axis=1) == 0
+    if not is_flat.size or is_flat.mean() > MAX_FLAT_FRACTION:
+        return 0.0
+    return float(max(bottom_fraction - top_fraction, 0))  # a letterbox has equal bars above and below
+
+
 def measure_capture(pixels: np.ndarray, gray: np.ndarray) -> dict[str, float]:
     """`pixels` is uint8 (height, width, 3) and `gray` its luminance. Gray levels are returned in [0, 1]."""
     import cv2
@@ -38,17 +54,13 @@ def measure_capture(pixels: np.ndarray, gray: np.ndarray) -> dict[str, float]:
     )
     red, green, blue = cv2.split(pixels)
     brightest, darkest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
-    rows = pixels[::-1].reshape(len(pixels), -1).astype(np.int16)
-    is_fill = np.abs(UNDECODED_COLORS - pixels[-1, 0]).max(axis=1).min() <= 4
-    is_filled_row = (np.abs(rows - np.tile(pixels[-1, 0], pixels.shape[1])) <= 3).all(axis=1) if is_fill else [False]
-    bottom, top = (np.logical_and.accumulate(is_filled_row[::step]).mean() for step in (1, -1))
     return {
         "sharpness": float(np.sqrt(max(fine**2 - QUANTIZATION_NOISE**2, 0)) / (coarse + 1e-3)),
         "highlights": float(highlights),
         "shadows": float(shadows),
         "clipped": _measure_clipping((brightest >= 250) & (gray >= 150), darkest < 235),
         "uniform": float((cumulative[5:] - np.append(0, cumulative[:-6])).max()),  # within six gray levels
-        "undecoded": float(max(bottom - top, 0)),  # a letterbox has equal bars above and below
+        "undecoded": _measure_undecoded(pixels, gray),
         "saturation": float((brightest - darkest).mean() / 255),
         "warmth": float((red.mean() - blue.mean()) / 255),
     }

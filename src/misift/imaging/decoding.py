@@ -14,14 +14,14 @@ import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
-from misift.data.dataset import Box, Frame, Item, Items, Missing
+from misift.data.content import Crop, Frame, Item, Items, Missing
 from misift.errors import InputError
 from misift.storage.file_types import IMAGE_SUFFIXES
 from misift.storage.mounts import MountedPath
 from misift.system.parallel import get_core_count, map_in_threads
 
 PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF", "JPEG2000", "PSD")
-BOX_CONTEXT = 0.1  # of a box's size, added on each side
+CROP_CONTEXT = 0.1  # of a region's size, added on each side
 MIN_THREADED_BYTES = 5000
 MAX_PIXELS = 178_956_970  # Pillow's limit
 LFS_POINTER_PREFIX = b"version https://git-lfs"
@@ -81,8 +81,9 @@ def decode_image(item: Item, *, side: int | None = None, value_range: tuple[floa
     """
     if isinstance(item, Missing):
         raise DecodeError(item.reason)
-    if isinstance(item, Box):
-        image = (frame := decode_frame(item.frame)).crop(locate_box(item.region, frame.size, BOX_CONTEXT))
+    if isinstance(item, Crop):
+        frame = decode_frame(item.frame)
+        image = frame.crop(locate_region(item.region, frame.size, CROP_CONTEXT))
         return DecodedImage(image, image.size, _hash_pixels(image, b""))
     if isinstance(item, np.ndarray):
         image = _flatten_image(_convert_array(item, value_range))
@@ -106,13 +107,20 @@ def decode_frame(frame: Frame) -> Image.Image:
     return decode_image(frame.item).image
 
 
-def locate_box(region: np.ndarray, size: tuple[int, int], context: float = 0.0) -> tuple[int, int, int, int]:
+def locate_region(region: np.ndarray, size: tuple[int, int], context: float = 0.0) -> tuple[int, int, int, int]:
     """The pixels of `region` and of `context` times its size on each side: within the image, and never empty."""
     corners = np.sort(np.nan_to_num(region).clip(0, 1).reshape(2, 2) * size, axis=0)
     margin = context * (corners[1] - corners[0])
     left, top = (corners[0] - margin).round().clip(0, np.subtract(size, 1)).astype(int).tolist()
     right, bottom = (corners[1] + margin).round().clip((left + 1, top + 1), size).astype(int).tolist()
     return left, top, right, bottom
+
+
+def shrink_image(image: Image.Image, side: int) -> Image.Image:
+    """A copy of at most `side` pixels each way. `Image.thumbnail` reduces the short side of a thin image to zero."""
+    scale = min(1, side / max(image.size))
+    width, height = (max(1, round(extent * scale)) for extent in image.size)
+    return image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=2.0)
 
 
 def map_images[Result](

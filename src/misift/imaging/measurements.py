@@ -8,16 +8,17 @@ import pyarrow as pa
 from PIL import Image, ImageOps
 
 from misift.imaging.capture import ANALYSIS_SIDE, CAPTURE_METRICS, measure_capture
-from misift.imaging.decoding import DecodedImage, DecodeError
+from misift.imaging.decoding import DecodedImage, DecodeError, shrink_image
 from misift.imaging.keypoints import detect_keypoints
+from misift.schema.samples import DECODE_ERROR_COLUMN
 
 SIGNATURE_SIDE, THUMBNAIL_SIDE = 16, 112
 MIN_KEYPOINT_SIDE = 32  # distinct handwritten digits can be aligned as closely as copies
 BINARY_COLUMNS = ("signature", "thumbnail", "keypoints", "detail")
-METADATA_SCHEMA = pa.schema(
+MEASUREMENT_SCHEMA = pa.schema(
     {
         "content_id": pa.string(),
-        "problem": pa.string(),  # the decode error; null if the image is readable
+        DECODE_ERROR_COLUMN: pa.string(),  # null if the image is readable
         "pixel_id": pa.string(),
         "width": pa.int32(),
         "height": pa.int32(),
@@ -33,15 +34,15 @@ METADATA_SCHEMA = pa.schema(
 
 
 def encode_thumbnail(image: Image.Image) -> bytes:
-    image, file = image.copy(), io.BytesIO()
-    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    image = shrink_image(image, THUMBNAIL_SIDE)
+    file = io.BytesIO()
     image.save(file, "PNG" if image.width * image.height * len(image.mode) <= 1600 else "JPEG", quality=80)
     return file.getvalue()
 
 
 def describe_image(decoded: DecodedImage) -> dict[str, Any]:
-    gray, reduced = decoded.image.convert("L"), decoded.image.copy()
-    reduced.thumbnail((ANALYSIS_SIDE, ANALYSIS_SIDE), Image.Resampling.BICUBIC)
+    gray = decoded.image.convert("L")
+    reduced = shrink_image(decoded.image, ANALYSIS_SIDE)
     reduced_gray, features = reduced.convert("L"), {}
     if max(reduced.size) >= MIN_KEYPOINT_SIDE:
         (detail := ImageOps.autocontrast(reduced_gray, 0.5)).save(file := io.BytesIO(), "JPEG", quality=90)
@@ -66,4 +67,11 @@ def describe_image(decoded: DecodedImage) -> dict[str, Any]:
 
 def describe_error(error: DecodeError) -> dict[str, Any]:
     signature = bytes(SIGNATURE_SIDE**2)
-    return {"problem": str(error), "width": 0, "height": 0, "blank": False, "speckled": False, "signature": signature}
+    return {
+        DECODE_ERROR_COLUMN: str(error),
+        "width": 0,
+        "height": 0,
+        "blank": False,
+        "speckled": False,
+        "signature": signature,
+    }

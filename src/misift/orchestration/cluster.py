@@ -9,7 +9,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from misift.data.dataset import Items
+from misift.data.content import Items
 from misift.encoders.shards import SHARD_FILE, write_shard
 from misift.errors import InputError
 from misift.system.device import get_device

@@ -105,18 +105,18 @@ def _load_user_dataset(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     dataset = open_source(Source(path=path))
     if not dataset.has_images:
         raise InputError(f"{path} holds embeddings, and the experiments need images")
-    validate_classes(dataset.samples["label"], has_images=False)  # the experiment needs labels
-    profile = build_profile(measure_shapes(dataset, {}), has_boxes=False)
+    validate_classes(dataset.annotations["label"], has_images=False)  # the experiment needs labels
+    profile = build_profile(measure_shapes(dataset, {}))
     side, mode = min(profile.side, 32), "RGB" if profile.channels == 3 else "L"
-    items = dataset.select_items(np.arange(len(dataset.samples)))
+    items = dataset.select_items(np.arange(len(dataset.annotations)))
     batches = map_images(lambda decoded: np.asarray(decoded.image.resize((side, side)).convert(mode)), items, side=side)
     images = [image for batch in batches for image in batch]
     rows = np.flatnonzero(
-        dataset.samples["label"].notna() & np.array([isinstance(image, np.ndarray) for image in images])
+        dataset.annotations["label"].notna() & np.array([isinstance(image, np.ndarray) for image in images])
     )
     if len(rows) < len(images):
         print(f"Skipped {len(images) - len(rows):,} unreadable or unlabeled samples; misift clean lists them.")
-    samples = dataset.samples.iloc[rows]
+    samples = dataset.annotations.iloc[rows]
     return (
         np.array([images[row] for row in rows]),
         format_labels(samples["label"]).to_numpy(str),

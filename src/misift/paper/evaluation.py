@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from misift.auditing.selection import rank_by_score, select_fraction
-from misift.data.dataset import ArrayContent, Dataset, compute_content_id
+from misift.data.content import ArrayContent, compute_content_id
+from misift.data.dataset import Dataset
+from misift.kinds.class_labels.kind import CLASS_LABELS
 from misift.paper.params import ClassifierConfig
 from misift.results.summary import estimate_noise_rate, round_metric
 from misift.schema.samples import build_sample_table
@@ -21,7 +23,7 @@ def apply_noise(data: dict[str, np.ndarray], noise_path: Path) -> tuple[Dataset,
     noise, images = np.load(noise_path), data["x_train"].copy()
     images[noise["altered"]] = noise["images"]
     samples = build_sample_table(noise["labels"]).assign(content_id=list(map(compute_content_id, images)))
-    dataset = Dataset(samples, ArrayContent(images), {"format": "npz"})
+    dataset = Dataset(CLASS_LABELS, samples, ArrayContent(images), {"format": "npz"})
     return dataset, data | {"x_train": images, "y_train": noise["labels"]}, noise["altered"]
 
 

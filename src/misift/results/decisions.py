@@ -6,13 +6,14 @@ A decision belongs to an image under its given label, so it survives renames and
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from misift.errors import InputError
 from misift.formats.text import normalize_column_name, read_delimited
 from misift.results.handoff_formats import read_exported_decisions
 from misift.results.spreadsheets import unescape_formulas
-from misift.schema.labels import cast_labels, format_labels, normalize_spelling
+from misift.schema.labels import cast_labels, format_labels, normalize_cell
 from misift.schema.samples import LEAK_REASON, has_issue
 
 KEY_COLUMNS = ["content_id", "label", "copy"]  # `copy` numbers the rows that agree in the other two
@@ -31,12 +32,9 @@ def compute_keys(table: pd.DataFrame) -> pd.DataFrame:
     return keys.assign(copy=keys.loc[order].groupby(["content_id", "label"]).cumcount())
 
 
-def _normalize_cell(text: str) -> str:
-    """The key that a value shares with a spreadsheet's rewriting of it: 007, 7 and 7.0, or true and TRUE."""
-    try:
-        return repr(float(text))
-    except ValueError:
-        return normalize_spelling(text)
+def match_keys(decisions: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
+    """The mask of `decisions` about a sample on which `others` decide too."""
+    return pd.MultiIndex.from_frame(decisions[KEY_COLUMNS]).isin(pd.MultiIndex.from_frame(others[KEY_COLUMNS]))
 
 
 def read_decisions(path: Path, tables: Sequence[pd.DataFrame], *, is_tracked: bool = False) -> pd.DataFrame:
@@ -95,7 +93,7 @@ def _find_sample(row: dict[str, str], index: SampleIndex, is_tracked: bool) -> d
         raise InputError(f"unknown content_id {content_id!r}" if content_id else "unknown id")
     if "label" in row:
         matches = [match for match in matches if match["label"] == row["label"]] or [
-            match for match in matches if _normalize_cell(match["label"]) == _normalize_cell(row["label"])
+            match for match in matches if normalize_cell(match["label"]) == normalize_cell(row["label"])
         ]
         if not matches:
             raise InputError(f"it never had the label {row['label']!r}; leave that column as it was, and use new_label")
@@ -104,7 +102,7 @@ def _find_sample(row: dict[str, str], index: SampleIndex, is_tracked: bool) -> d
     # Among copies the id selects one. Without a matching id it is the last copy, which is the flagged one.
     return min(
         matches,
-        key=lambda match: (_normalize_cell(match["id"]) != _normalize_cell(sample_id), match["age"], -match["copy"]),
+        key=lambda match: (normalize_cell(match["id"]) != normalize_cell(sample_id), match["age"], -match["copy"]),
     )
 
 
@@ -117,7 +115,7 @@ def _parse_decision(row: dict[str, str], sample: dict, labels: set[str]) -> dict
     if decision == "relabel":
         label = label if label.strip() else sample["suggestion"]
         matches = (
-            [label] if label in labels else [name for name in labels if _normalize_cell(name) == _normalize_cell(label)]
+            [label] if label in labels else [name for name in labels if normalize_cell(name) == normalize_cell(label)]
         )
         if len(matches) != 1:
             raise InputError(f"unknown label {label!r} (known: {', '.join(sorted(labels)[:20])})")
@@ -151,7 +149,11 @@ def apply_decisions(table: pd.DataFrame, *decision_tables: pd.DataFrame) -> pd.D
     decisions = pd.concat(decision_tables).drop_duplicates(KEY_COLUMNS, keep="last")
     if decisions.empty:
         return table.assign(reviewed="", bulk=False, is_relabeled=False)
-    matched = _match_decisions(compute_keys(table), decisions)
+    return resolve_verdicts(table, _match_decisions(compute_keys(table), decisions))
+
+
+def resolve_verdicts(table: pd.DataFrame, matched: pd.DataFrame) -> pd.DataFrame:
+    """`matched` has each row's decision, new_label and bulk; all are null for a row without a decision."""
     reviewed = matched["decision"].fillna("")
     # A decision about the label does not resolve a leak. Only `keep` on a leak with an undisputed label does.
     is_disputed = (table["verdict"] != "duplicate") | has_issue(table, "label_suspect", "label_conflict")

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from misift.errors import InputError
+from misift.system.xml_text import unescape_xml_text
 
 IDENTITY_FIELDS = {"misift_id": "id", "given_label": "label", "content_id": "content_id"}
 
@@ -25,7 +26,7 @@ def _read_label_studio(tasks: list[dict[str, Any]]) -> Iterator[dict[str, str]]:
             if not annotation.get("was_cancelled") and choices.get("action"):
                 yield _build_row(task["data"], "drop")
             elif not annotation.get("was_cancelled") and choices.get("label"):
-                yield _build_row(task["data"], "relabel", choices["label"][0])
+                yield _build_row(task["data"], "relabel", unescape_xml_text(choices["label"][0]))
 
 
 def _read_fiftyone(samples: list[dict[str, Any]]) -> Iterator[dict[str, str]]:
@@ -46,7 +47,7 @@ def read_exported_decisions(path: Path) -> pd.DataFrame:
     try:
         content = json.loads(path.read_bytes())
         rows = list(_read_label_studio(content) if isinstance(content, list) else _read_fiftyone(content["samples"]))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(
             f"{path} must be Label Studio's JSON export or FiftyOne's samples.json, of samples from misift handoff "
             f"({type(error).__name__}: {error})"

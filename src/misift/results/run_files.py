@@ -9,18 +9,23 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from misift.encoders.shards import Embeddings
+from misift.data.stages import Embeddings
 from misift.errors import InputError
-from misift.formats.text import read_delimited
+from misift.formats.text import normalize_column_name, read_delimited
+from misift.kinds.registry import find_kind, select_samples
 from misift.results.review_queue import list_open_issues
 from misift.results.spreadsheets import write_spreadsheet
 from misift.results.summary import FORMAT_VERSION
-from misift.schema.samples import BOX_COLUMNS, OUTPUT_COLUMNS, select_samples
+from misift.schema.samples import OUTPUT_COLUMNS
 from misift.system.files import read_json, require_empty_directory, write_atomically, write_json
+from misift.system.hashing import hash_file
 
-REPORT_FILE, EMBEDDINGS_FILE, DECISIONS_FILE = "report.html", "embeddings.npy", "decisions.parquet"
-EMPTY_IMAGES_FILE = "empty_images.parquet"  # the rows of images without boxes
-RUN_FILES = (EMPTY_IMAGES_FILE, "issues.csv", REPORT_FILE, "samples.parquet", "summary.json")
+REPORT_FILE = "report.html"
+EMBEDDINGS_FILE = "embeddings.npy"
+DECISIONS_FILE = "decisions.parquet"
+ISSUES_FILE = "issues.csv"
+EMPTY_IMAGES_FILE = "empty_images.parquet"  # the rows that stand for an image without annotations
+RUN_FILES = (EMPTY_IMAGES_FILE, ISSUES_FILE, REPORT_FILE, "samples.parquet", "summary.json")
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
@@ -28,32 +33,49 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
     pq.write_table(arrow.replace_schema_metadata({**arrow.schema.metadata, "misift_format": str(FORMAT_VERSION)}), path)
 
 
+def _write_issues(table: pd.DataFrame, columns: list[str], path: Path) -> None:
+    leading = ["id", "verdict", "label", "suggested_label", "decision", "new_label", "p_mislabeled", "reason"]
+    others = [name for name in columns if name not in (*leading, "content_id", "image_content_id", "reviewed")]
+    issues = list_open_issues(table).assign(decision="", new_label="")
+    write_spreadsheet(issues[[*leading, *others, "content_id"]], path)
+
+
 def write_run_files(directory: Path, table: pd.DataFrame, summary: dict[str, Any], report_path: Path) -> None:
-    columns = OUTPUT_COLUMNS + [
-        name for name in ("group", "change", "reviewed", *BOX_COLUMNS, "background_score") if name in table
-    ]
-    write_table((samples := select_samples(table))[columns], directory / "samples.parquet")
+    optional_columns = [name for name in ("group", "change", "reviewed") if name in table]
+    columns = [*OUTPUT_COLUMNS, *optional_columns, *find_kind(table).output_columns]
+    samples = select_samples(table)
+    write_table(samples[columns], directory / "samples.parquet")
     if len(samples) < len(table):
         write_table(table.drop(index=samples.index)[columns], directory / EMPTY_IMAGES_FILE)
-    leading = ["id", "verdict", "label", "suggested_label", "decision", "new_label", "p_mislabeled", "reason"]
-    order = (
-        leading
-        + [name for name in columns if name not in (*leading, "content_id", "image_content_id", "reviewed")]
-        + ["content_id"]
-    )
-    write_spreadsheet(list_open_issues(table).assign(decision="", new_label="")[order], directory / "issues.csv")
-    write_json(directory / "summary.json", summary)
+    _write_issues(table, columns, directory / ISSUES_FILE)
+    write_json(directory / "summary.json", summary | {"issues_digest": hash_file(directory / ISSUES_FILE)})
     shutil.copyfile(report_path, directory / REPORT_FILE)
+
+
+def has_typed_decisions(directory: Path) -> bool:
+    """Whether a person has filled in decisions in the issues.csv of a run or a version."""
+    issues_path = directory / ISSUES_FILE
+    summary_path = directory / "summary.json"
+    if not issues_path.is_file():
+        return False
+    if summary_path.is_file() and read_json(summary_path).get("issues_digest") == hash_file(issues_path):
+        return False
+    issues, _ = read_delimited(issues_path, ["decision"])
+    cells = issues.rename(columns=normalize_column_name).filter(["decision", "newlabel"])
+    return bool((cells != "").any(axis=None))
 
 
 def write_run(
     directory: Path, table: pd.DataFrame, summary: dict[str, Any], report_path: Path, embeddings: Embeddings | None
 ) -> None:
-    """Write the output of `clean` atomically, replacing an earlier run's."""
-    validate_output_directory(directory)
-    for name in EMBEDDINGS_FILE, EMPTY_IMAGES_FILE:
-        (directory / name).unlink(missing_ok=True)
-    with write_atomically(directory) as staging_path:
+    """Write the output of `clean` atomically. An earlier run is replaced only once the new one is on disk."""
+
+    def remove_optional_files() -> None:
+        validate_output_directory(directory)
+        for name in EMBEDDINGS_FILE, EMPTY_IMAGES_FILE:
+            (directory / name).unlink(missing_ok=True)
+
+    with write_atomically(directory, remove_optional_files) as staging_path:
         staging_path.mkdir()
         write_run_files(staging_path, table, summary | {"has_embeddings": embeddings is not None}, report_path)
         if embeddings is not None:
@@ -84,9 +106,8 @@ def validate_output_directory(directory: Path) -> None:
     if replaceable and summary_path.is_file() and read_json(summary_path).get("has_embeddings"):
         replaceable.append(EMBEDDINGS_FILE)
     require_empty_directory(directory, replaceable)
-    if (issues_path := directory / "issues.csv").is_file():
-        issues, _ = read_delimited(issues_path, ["decision"])
-        if (issues.filter(["decision", "new_label"]) != "").any(axis=None):
-            raise InputError(
-                f"{issues_path} holds decisions that a new run would overwrite; move it, or name another directory"
-            )
+    if has_typed_decisions(directory):
+        raise InputError(
+            f"{directory / ISSUES_FILE} holds decisions that a new run would overwrite; record them with misift review "
+            "and delete the file, or name another directory"
+        )

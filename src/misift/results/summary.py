@@ -5,8 +5,10 @@ from typing import Any
 import pandas as pd
 
 from misift.encoders.factory import SMALL_MODEL
+from misift.kinds.registry import select_samples
+from misift.results.export_plan import count_exported, plan_export
 from misift.schema.labels import format_labels
-from misift.schema.samples import FLAGGED_VERDICTS, VERDICTS, has_issue, select_samples
+from misift.schema.samples import FLAGGED_VERDICTS, VERDICTS, has_issue
 from misift.schema.splits import is_held_out, is_training
 from misift.scoring.scores import WEAK_EMBEDDINGS_REASON
 
@@ -29,11 +31,6 @@ def get_error_probabilities(table: pd.DataFrame) -> pd.Series:
 
 def estimate_noise_rate(table: pd.DataFrame) -> float | None:
     return round_metric(get_error_probabilities(table).mean())
-
-
-def count_exported(table: pd.DataFrame) -> int:
-    """The number of samples that a default export writes."""
-    return int((table["keep"] | table.get("is_relabeled", False)).sum())
 
 
 def summarize_by(table: pd.DataFrame, column: str) -> dict[str, dict[str, Any]]:
@@ -64,12 +61,14 @@ def _count_issues(table: pd.DataFrame) -> pd.Series:
 
 def summarize_audit(table: pd.DataFrame, details: dict[str, Any]) -> dict[str, Any]:
     """`details` describes the source, the encoder and the settings, and is included as it is."""
+    plan = plan_export(table, protect=details["settings"]["protect"])
+    kept_count = count_exported(table, plan)
     table = select_samples(table)
     counts, is_flagged = table["verdict"].value_counts(), table["verdict"].isin(FLAGGED_VERDICTS)
     summary = {
         "misift_format": FORMAT_VERSION,
         "samples": len(table),
-        "kept": count_exported(table),
+        "kept": kept_count,
         "flagged": int(is_flagged.sum()),
         "flagged_held_out": int((is_flagged & table["keep"] & is_held_out(table["split"])).sum()),
         "suspect": int(
@@ -81,7 +80,7 @@ def summarize_audit(table: pd.DataFrame, details: dict[str, Any]) -> dict[str, A
         "duplicate_groups": int(table["duplicate_group"].nunique()),
         "leaked": int(has_issue(table, "leak").sum()),
         "issues": {issue: int(count) for issue, count in _count_issues(table).items()},
-        "warnings": _list_warnings(table, details),
+        "warnings": [*_list_warnings(table, details), *plan.notes],
         **details,
         "confused_pairs": _count_confused_pairs(table),
         "splits": summarize_by(table, "split"),

@@ -10,12 +10,17 @@ from xml.etree import ElementTree
 from misift.config import HandoffConfig
 from misift.errors import InputError
 from misift.imaging.decoding import DecodeError
-from misift.results.decisions import apply_decisions
 from misift.results.review_queue import list_open_issues
 from misift.reviewing.thumbnails import render_image
 from misift.schema.labels import format_labels
 from misift.store.runs import Run, open_run
-from misift.system.files import require_empty_directory, require_outside, write_atomically, write_json
+from misift.system.files import (
+    require_empty_directory,
+    require_outside,
+    write_json,
+    write_new_directory,
+)
+from misift.system.xml_text import escape_xml_text
 
 DROP_CHOICE = "Drop this sample"
 LABEL_STUDIO_SIDE = 1024  # images are embedded in the tasks, so that no storage must be configured
@@ -30,17 +35,16 @@ def write_handoff(directory: Path, destination: Path, config: HandoffConfig) -> 
     with open_run(directory, config.version, config.source, prefer_rejected=True) as run:
         if not run.dataset.has_images:
             raise InputError(f"{directory} has embeddings and no images to show; edit its issues.csv")
-        require_outside(destination, run.source_path)
+        run.require_outside_source(destination)
         labels = sorted(set(format_labels(run.table["label"])) - {""})
-        with write_atomically(destination) as staging_path:
-            staging_path.mkdir()
+        with write_new_directory(destination) as staging_path:
             if config.format == "fiftyone":
                 return _write_fiftyone(staging_path, _iter_samples(run, None), labels)
             return _write_label_studio(staging_path, _iter_samples(run, LABEL_STUDIO_SIDE), labels)
 
 
 def _iter_samples(run: Run, side: int | None) -> Iterator[Sample]:
-    issues = list_open_issues(apply_decisions(run.table, run.read_decisions()))
+    issues = list_open_issues(run.apply_all_decisions())
     issues = issues[issues["reviewed"] == ""].rename(columns={"id": "misift_id", "label": "given_label"})
     text = issues[["misift_id", "given_label", "content_id", "suggested_label", "verdict", "issues", "reason"]]
     probabilities = issues["p_mislabeled"].astype(object).where(issues["p_mislabeled"].notna(), None)
@@ -58,13 +62,18 @@ def _write_label_studio(directory: Path, samples: Iterator[Sample], labels: list
     for name, values in ("label", labels), ("action", [DROP_CHOICE]):
         if values:
             choices = ElementTree.SubElement(view, "Choices", name=name, toName="image", showInline="true")
-            choices.extend(ElementTree.Element("Choice", value=value) for value in values)
+            choices.extend(ElementTree.Element("Choice", value=escape_xml_text(value)) for value in values)
     ElementTree.indent(view)
     ElementTree.ElementTree(view).write(directory / "config.xml", "utf-8")
     tasks = []
     for fields, data, image_format in samples:
         label = fields["suggested_label"] if fields["verdict"] == "mislabeled" else fields["given_label"]
-        result = {"from_name": "label", "to_name": "image", "type": "choices", "value": {"choices": [label]}}
+        result = {
+            "from_name": "label",
+            "to_name": "image",
+            "type": "choices",
+            "value": {"choices": [escape_xml_text(label)]},
+        }
         if fields["verdict"] in ("duplicate", "corrupted"):  # confirming the label would bring the sample back
             result |= {"from_name": "action", "value": {"choices": [label := DROP_CHOICE]}}
         shown = {

@@ -55,6 +55,7 @@ function createServerBackend(onChange) {
         decisions.clear();
         for (const [row, entry] of [...state.decisions, ...unsaved]) if (entry) decisions.set(row, entry); else decisions.delete(row);
       }
+      if (state.exclusions) data.savedExclusions = state.exclusions;
       if (state.scores) data.scores = state.scores;
       if (isDisconnected || state.error) showError(state.error);
       [revisions, isDisconnected] = [state.revisions, false];

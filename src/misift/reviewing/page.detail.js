@@ -16,7 +16,7 @@ function renderStrip(title, rows, renderCaption, className = "") {
 }
 
 function renderCopyCaption(row) {
-  const { label, split, id } = getSample(row), isKept = isExported(row);
+  const { label, split, id } = getSample(row), isKept = !getExclusion(row);
   return createElement("figcaption", {},
     createElement("div", {}, data.labels.length > 0 && renderText(label), split && ` · ${split}`), createElement("div", "muted", renderText(id)),
     createElement("span", isKept ? "kept" : "muted", isKept ? "Kept " : "Left out "),
@@ -35,7 +35,7 @@ let renderedState;
 
 function renderDetail(row) {
   const copies = copyRows.get(data.copyGroup[row]) ?? [];
-  const state = JSON.stringify([row, row !== undefined && getSample(row), [row, ...copies].map((other) => describeDecision(decisions.get(other)))]);
+  const state = JSON.stringify([row, row !== undefined && [getSample(row), getExclusion(row)], [row, ...copies].map((other) => describeDecision(decisions.get(other)))]);
   if (state === renderedState) return; // a repeated rendering would take the focus and the text selection
   renderedState = state;
   for (const button of $("actions").children) button.disabled = row === undefined;
@@ -49,7 +49,7 @@ function renderDetail(row) {
       sample.probability >= 0 && createElement("p", {}, `${percent}% likely to be mislabeled`), createElement("p", "muted", sample.reason),
       createElement("p", "muted", renderText(sample.id), sample.split && ` · ${sample.split}`, sample.group && ` · ${sample.group}`),
       createElement("p", {}, entry ? "Decided: " : "Accept means: ", createElement("b", {}, renderText(describeDecision(entry ?? getSuggestedDecision(row))))),
-      createElement("p", {}, isExported(row) ? "It is exported." : `It is left out${sample.issues.includes("leak") ? ", as a copy of a held-out sample" : ""}.`),
+      createElement("p", {}, getExclusion(row) ? `It is left out: ${getExclusion(row)}.` : "It is exported."),
       createElement("p", "muted", `Keys: arrows move, u undoes${data.hasImages ? ", z zooms" : ""}${copies.length ? ", c keeps only this copy" : ""}`))),
     renderStrip([`${copies.length} copies`], [...new Set([row, ...copies])].slice(0, copies.length && MAX_COPIES), renderCopyCaption, "copies"),
     createElement("div", "typical", renderTypical(sample.label), renderTypical(sample.suggestion)), neighbors,

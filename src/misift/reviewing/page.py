@@ -8,6 +8,7 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
+from misift.errors import redact_credentials
 from misift.results.terminal import format_percent
 
 SCRIPT_PARTS = ("samples", "backends", "detail", "grid", "overview", "main")  # in order of dependency
@@ -25,7 +26,9 @@ def render_page(summary: dict[str, Any], data: dict[str, Any]) -> str:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     figures = {key: summary[key] for key in ("classes", "groups", "history", "issues") if key in summary}
     return environment.from_string(template).render(
-        name=f"version {summary['version']}" if "version" in summary else Path(summary["source"]["path"]).name,
+        name=f"version {summary['version']}"
+        if "version" in summary
+        else Path(redact_credentials(summary["source"]["path"])).name,
         summary=summary,
         data=data | {"summary": figures},
         is_offline="images" in data,

@@ -21,12 +21,10 @@ function getSample(row) {
   };
 }
 
-// As in results/decisions.py: a decision about a label does not resolve a leak.
-function isExported(row) {
-  const { verdict, issues } = getSample(row), decision = decisions.get(row)?.decision;
-  if (!decision) return Boolean(data.keep[row]);
-  const isAboutLabel = decision === "relabel" || verdict !== "duplicate" || issues.some((issue) => issue.startsWith("label_"));
-  return decision !== "drop" && !(issues.includes("leak") && isAboutLabel);
+// Why the export leaves a sample out; empty if it is exported. The server's answer for the saved decisions comes first.
+function getExclusion(row) {
+  const decision = decisions.get(row)?.decision ?? "none";
+  return getCategory(data.savedExclusions ?? data.exclusions[decision], row);
 }
 
 function getSuggestedDecision(row) {

@@ -9,6 +9,9 @@ import numpy as np
 import pandas as pd
 
 from misift.data.dataset import Dataset
+from misift.data.stages import ExportPlan
+from misift.results.decisions import REASONS, resolve_verdicts
+from misift.results.export_plan import plan_export
 from misift.results.review_queue import list_open_issues
 from misift.reviewing.thumbnails import load_thumbnails
 from misift.schema.labels import format_labels
@@ -46,7 +49,23 @@ def select_typical(table: pd.DataFrame) -> pd.Series:
     return labels.groupby(labels).head(TYPICAL_COUNT)
 
 
-def build_page_data(table: pd.DataFrame, rows: pd.DataFrame, queue: pd.Index, has_images: bool) -> dict[str, Any]:
+def encode_exclusions(plan: ExportPlan) -> pd.Series:
+    """Per row, why the export leaves it out; empty if it is exported."""
+    return plan.reasons.replace("", "not kept").mask(plan.is_exported, "")
+
+
+def predict_exclusions(table: pd.DataFrame, protect: Sequence[str] | None) -> dict[str, pd.Series]:
+    """`encode_exclusions` for each decision that a sample can get, so that the front end needs no export rule."""
+    exclusions = {"none": encode_exclusions(plan_export(table, protect=protect))}
+    for decision in REASONS:
+        decided = table.assign(decision=decision, new_label=format_labels(table["label"]), bulk=False)
+        exclusions[decision] = encode_exclusions(plan_export(resolve_verdicts(table, decided), protect=protect))
+    return exclusions
+
+
+def build_page_data(
+    dataset: Dataset, table: pd.DataFrame, rows: pd.DataFrame, queue: pd.Index, protect: Sequence[str] | None
+) -> dict[str, Any]:
     """`rows` are the samples of `table` that the page holds. The overview's figures cover the whole table."""
     typical, labels = (
         select_typical(table).loc[lambda names: names.index.isin(rows.index)],
@@ -57,14 +76,18 @@ def build_page_data(table: pd.DataFrame, rows: pd.DataFrame, queue: pd.Index, ha
     noisiest = table["p_mislabeled"].groupby(labels).mean().dropna().nlargest(PLOTTED_CLASSES).index
     plotted = table[labels.isin(noisiest) & table["mi"].notna()].sample(frac=1, random_state=0)
     plotted = plotted.groupby(labels).head(PLOTTED_SCORES).round({"mi": 2})
+    # The `duplicate_group` of a region is that of its whole image.
+    copy_groups = [-1] * len(rows) if dataset.kind.has_regions else rows["duplicate_group"].fillna(-1).tolist()
+    exclusions = predict_exclusions(table, protect)
     return {
-        "hasImages": has_images,
+        "hasImages": dataset.has_images,
+        "exclusions": {decision: encode_categories(reasons[rows.index]) for decision, reasons in exclusions.items()},
         "labels": [str(label) for label in table["label"].dropna().drop_duplicates().sort_values()],
         "id": rows["id"].tolist(),
         **{name: encode_categories(rows[name]) for name in CATEGORY_COLUMNS if name in rows},
         "keep": rows["keep"].astype(int).tolist(),
         "heldOut": is_held_out(rows["split"]).astype(int).tolist(),
-        "copyGroup": rows["duplicate_group"].fillna(-1).mask(np.full(len(rows), "box_index" in rows), -1).tolist(),
+        "copyGroup": copy_groups,
         "scores": encode_scores(rows, queue),
         "typical": [[label, rows.index.get_loc(row)] for row, label in typical.items()],
         "confusion": [[label, other, int(count)] for (label, other), count in confusion.items() if other],
@@ -75,7 +98,9 @@ def build_page_data(table: pd.DataFrame, rows: pd.DataFrame, queue: pd.Index, ha
     }
 
 
-def build_report_data(table: pd.DataFrame, dataset: Dataset, shards: Sequence[Path]) -> dict[str, Any]:
+def build_report_data(
+    table: pd.DataFrame, dataset: Dataset, shards: Sequence[Path], protect: Sequence[str] | None
+) -> dict[str, Any]:
     """The data of report.html: the top issues, the samples that are shown beside them, and their thumbnails."""
     issues, typical = list_open_issues(table), select_typical(table)
     sampled = load_thumbnails(dataset, np.sort(issues.index[:: max(1, len(issues) // 30)]), shards)
@@ -88,7 +113,7 @@ def build_report_data(table: pd.DataFrame, dataset: Dataset, shards: Sequence[Pa
     neighbors = rows.index.get_indexer(rows[NEIGHBOR_COLUMNS].to_numpy().ravel()).reshape(
         len(rows), len(NEIGHBOR_COLUMNS)
     )
-    return build_page_data(table, rows, selected.index, dataset.has_images) | {
+    return build_page_data(dataset, table, rows, selected.index, protect) | {
         "issueCount": len(issues),
         "contentId": rows["content_id"].tolist(),
         "neighbors": neighbors.tolist(),

@@ -13,9 +13,10 @@ from pydantic import BaseModel
 from misift.auditing.rescoring import rescore_samples
 from misift.errors import InputError
 from misift.results.decisions import KEY_COLUMNS, REASONS, apply_decisions, build_decision_table, compute_keys
+from misift.results.export_plan import plan_export
 from misift.results.review_queue import list_open_issues, rank_rescored_issues
 from misift.reviewing.embedding_map import compute_map
-from misift.reviewing.page_data import build_page_data, encode_scores
+from misift.reviewing.page_data import build_page_data, encode_categories, encode_exclusions, encode_scores
 from misift.store.runs import Run
 
 
@@ -33,7 +34,7 @@ class ReviewSession:
         self.run, self.keys = run, compute_keys(run.table)
         self.is_readable = (run.table["verdict"] != "unreadable").to_numpy()
         self.issues = list_open_issues(run.table.assign(reviewed=""))
-        self.page_data = build_page_data(run.table, run.table, self.issues.index, run.dataset.has_images)
+        self.page_data = build_page_data(run.dataset, run.table, run.table, self.issues.index, run.protected_classes)
         self.scores: tuple[int, dict[str, Any] | None] = 0, None  # the revision of the decisions behind them
         self.error, self.has_changes, self.embeddings = "", threading.Event(), Future[np.ndarray]()
         threading.Thread(target=self._rescore_continuously, args=[load_embeddings], daemon=True).start()
@@ -49,7 +50,9 @@ class ReviewSession:
                 if (revision := self.run.decision_file.get_revision()) != self.scores[0]:
                     reviewed = apply_decisions(table, self.run.read_decisions())
                     rescored = table.assign(
-                        **rescore_samples(reviewed, embeddings, k=settings["k"], seed=settings["seed"])
+                        **rescore_samples(
+                            self.run.dataset, reviewed, embeddings, k=settings["k"], seed=settings["seed"]
+                        )
                     )
                     self.scores = revision, encode_scores(rescored, rank_rescored_issues(rescored, self.issues.index))
         except Exception as error:  # the review goes on with the audit's own scores
@@ -89,6 +92,9 @@ class ReviewSession:
             entries = decisions.rename(columns={"new_label": "newLabel", "content_id": "contentId"})[rows >= 0]
             entries = entries[["decision", "newLabel", "bulk", "contentId"]].to_dict("records")
             state["decisions"] = list(zip(rows[rows >= 0].tolist(), entries, strict=True))
+            if self.run.dataset.kind.has_regions:  # a decision on one region can change the export of the others
+                plan = plan_export(apply_decisions(self.run.table, decisions), protect=self.run.protected_classes)
+                state["exclusions"] = encode_categories(encode_exclusions(plan))
         return state
 
     @cached_property

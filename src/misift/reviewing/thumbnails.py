@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
 
-from misift.data.dataset import Box, Dataset
+from misift.data.dataset import Dataset
 from misift.encoders.shards import iter_rows
-from misift.imaging.decoding import decode_frame, decode_image, encode_losslessly, locate_box, map_images
+from misift.imaging.decoding import encode_losslessly, map_images, shrink_image
 from misift.imaging.measurements import THUMBNAIL_SIDE, encode_thumbnail
 
 JPEG_SIGNATURE = b"\xff\xd8\xff"
@@ -20,7 +19,7 @@ def load_thumbnails(dataset: Dataset, rows: np.ndarray, shards: Sequence[Path] =
     if not dataset.has_images:
         return {}
     stored: dict[int, bytes] = {}
-    for positions, table in iter_rows(shards, dataset.samples["content_id"].iloc[rows], ["thumbnail"]):
+    for positions, table in iter_rows(shards, dataset.annotations["content_id"].iloc[rows], ["thumbnail"]):
         stored |= {int(row): data for row, data in zip(rows[positions], table[0].to_pylist(), strict=True) if data}
     missing = np.setdiff1d(rows, list(stored))
     batches = map_images(
@@ -30,28 +29,14 @@ def load_thumbnails(dataset: Dataset, rows: np.ndarray, shards: Sequence[Path] =
     return stored | {int(row): data for row, data in zip(missing, encoded, strict=True) if isinstance(data, bytes)}
 
 
-def _draw_box(box: Box, side: int | None) -> Image.Image:
-    """The box's outline in its whole image or, for a reduced `side`, in its surroundings."""
-    image = decode_frame(box.frame).convert("RGB")
-    left, top, right, bottom = locate_box(box.region, image.size)
-    ImageDraw.Draw(image).rectangle(
-        (left, top, right, bottom), outline="lime", width=1 + max(right - left, bottom - top) // 100
-    )
-    return image.crop(locate_box(box.region, image.size, 0.4)) if side else image
-
-
 def render_image(dataset: Dataset, row: int, side: int | None = None) -> tuple[bytes, str]:
     """A sample's file content and its format, jpeg or png: at most `side` pixels wide and high, or at full size."""
     (item,) = dataset.select_items(np.array([row])).iter_items()
     if side is None and isinstance(item, bytes) and item.startswith(JPEG_SIGNATURE):
         return item, "jpeg"
-    image = (
-        _draw_box(item, side)
-        if isinstance(item, Box)
-        else decode_image(item, side=side, value_range=dataset.value_range).image
-    )
+    image = dataset.kind.draw_overlay(item, dataset.value_range, side)
     if side is None or max(image.size) <= THUMBNAIL_SIDE:
         return encode_losslessly(image), "png"
-    image.thumbnail((side, side), Image.Resampling.BICUBIC)
-    image.save(file := io.BytesIO(), "JPEG", quality=88)
+    file = io.BytesIO()
+    shrink_image(image, side).save(file, "JPEG", quality=88)
     return file.getvalue(), "jpeg"

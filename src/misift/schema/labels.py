@@ -110,3 +110,11 @@ def validate_classes(labels: pd.Series, *, has_images: bool) -> None:
         )
     if class_count > MAX_CLASSES:
         raise InputError(f"the limit is {MAX_CLASSES:,} classes (found: {class_count:,}); audit the dataset in parts")
+
+
+def normalize_cell(text: str) -> str:
+    """The key that a value shares with a spreadsheet's rewriting of it: 007, 7 and 7.0, or true and TRUE."""
+    try:
+        return repr(float(text))
+    except ValueError:
+        return normalize_spelling(text)

@@ -12,8 +12,6 @@ MAX_SAMPLES = 20_000_000
 VERDICTS = ("unreadable", "unlabeled", "corrupted", "mislabeled", "duplicate", "unscored", "ok")
 FLAGGED_VERDICTS = VERDICTS[:5]
 SCORE_COLUMNS = ("duplicate_score", "off_topic_score", "quality_score")
-REGION_COLUMNS = ["box_left", "box_top", "box_right", "box_bottom"]  # as fractions of the image's size
-BOX_COLUMNS = ["image_id", "box_index", *REGION_COLUMNS, "image_content_id"]
 CAPTURE_ISSUES = ("blurry", "dark", "bright", "low_information", "odd_size", "truncated")
 OUTPUT_COLUMNS = [
     *("id", "content_id", "label", "split", "mi", "p_mislabeled", "suggested_label", "p_suggested"),
@@ -28,6 +26,7 @@ EVIDENCE_DEFAULTS = {
     "unscored_reason": "",
     **dict.fromkeys(NEIGHBOR_COLUMNS, -1),
 }
+DECODE_ERROR_COLUMN = "problem"  # of the measurements; stores hold it under this name
 LEAK_REASON = "leakage: also in a test or validation split"
 
 
@@ -49,11 +48,6 @@ def _format_ids(ids: Any) -> pd.Series:
     values = [value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else value for value in ids]
     text = pd.Series(values, dtype=object).astype("str")
     return text.where(text != "")
-
-
-def select_samples(table: pd.DataFrame) -> pd.DataFrame:
-    """Without the rows that stand for images with no boxes."""
-    return table[table["box_index"].notna()] if "box_index" in table else table
 
 
 def has_issue(table: pd.DataFrame, *issues: str) -> pd.Series:

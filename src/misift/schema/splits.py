@@ -34,3 +34,20 @@ def is_training(samples: pd.DataFrame) -> np.ndarray:
     """The mask of rows that models are fitted on: those not held out, or all if no such row has a label."""
     mask = ~is_held_out(samples["split"])
     return mask if samples["label"][mask].notna().any() else np.ones_like(mask)
+
+
+def classify_splits(splits: pd.Series) -> np.ndarray:
+    """Each row's role: train, val or test."""
+    is_test = splits.astype("str").str.contains("test|t10k", case=False, na=False)
+    return np.where(is_held_out(splits), np.where(is_test, "test", "val"), "train")
+
+
+def find_split_in_path(path: str) -> str | None:
+    """The first word that names a split: in the file's name, or else in the innermost directory that has one."""
+    words = (word for part in reversed(path.split("/")) for word in re.split(r"[-_.=]", part))
+    return next(filter(is_split_name, words), None)
+
+
+def find_split_directory(path: str) -> str | None:
+    """The outermost directory of `path` that is named like a split."""
+    return next(filter(is_split_name, path.split("/")[:-1]), None)

@@ -2,14 +2,16 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import entr
 
 from misift.scoring.candidates import Candidates, sum_rows
 from misift.scoring.constants import CONSTANTS
 from misift.scoring.geometry import Geometry
-from misift.scoring.reference_set import NeighborGraph
+from misift.scoring.reference_set import NeighborGraph, ReferenceSet
 
 MIN_ROWS = 100  # to estimate what is typical
 LOCAL_NEIGHBOR_COUNT = 10
+MAX_CLASS_FRACTION = 0.5
 TAIL_FRACTION = 0.001  # clean datasets have up to this fraction of marginal outliers
 
 
@@ -18,28 +20,47 @@ def _smooth(values: np.ndarray, graph: NeighborGraph, neighbor_count: int) -> np
     return (values + sum_rows(values[graph.indices[:, :neighbor_count]])) / (neighbor_count + 1)
 
 
-def _compute_remoteness(graph: NeighborGraph, reference_count: int) -> np.ndarray:
+def _compute_distance_scores(graph: NeighborGraph, reference_count: int) -> np.ndarray:
     """The log distance to the neighbors, scaled to 0 at the median and 1 at the 90th percentile."""
     log_distances = np.log(sum_rows(graph.distances[:, :LOCAL_NEIGHBOR_COUNT].clip(1e-30, 1e30)))
     median, upper = np.quantile(log_distances[:reference_count], (0.5, 0.9))
     return (log_distances - median) / max(upper - median, 1e-3)
 
 
+def _measure_information(graph: NeighborGraph, mi: np.ndarray, reference_set: ReferenceSet) -> np.ndarray:
+    """How much each row's neighborhood says about its labels, in nats, on one scale for classes of any size.
+
+    `mi` is at most -log(class prior), so it is small throughout a large class. With the labels' entropy in place of
+    that bound, it is small throughout rare classes that overlap. It is small both ways only where no class is shown.
+    """
+    priors = reference_set.class_sizes / reference_set.reference_count
+    bounds = np.where(np.isnan(mi), 0, -np.log(priors)[reference_set.classes])
+    neighbor_count = graph.indices.shape[1]
+    information = _smooth(np.nan_to_num(mi).astype(np.float32), graph, neighbor_count)
+    shortfall = entr(priors).sum() - _smooth(bounds.astype(np.float32), graph, neighbor_count)
+    return information + shortfall.clip(0)
+
+
 def find_outlier_regions(
-    graph: NeighborGraph, candidates: Candidates, probabilities: np.ndarray, mi: np.ndarray, reference_count: int
+    graph: NeighborGraph, candidates: Candidates, probabilities: np.ndarray, mi: np.ndarray, reference_set: ReferenceSet
 ) -> np.ndarray:
     """Rows in a region that shows no class, such as strongly warped digits, where most other rows do show one."""
+    reference_count = reference_set.reference_count
     entropies = candidates.compute_entropies(probabilities)
     entropies = _smooth(entropies / np.log(candidates.class_count), graph, LOCAL_NEIGHBOR_COUNT)
-    information = _smooth(np.nan_to_num(mi).astype(np.float32), graph, graph.indices.shape[1])
+    information = _measure_information(graph, mi, reference_set)
     typical, upper = np.quantile(information[:reference_count], (0.6, 0.95))
     is_uninformative = information < min(CONSTANTS.outlier_information * typical, typical - 3 * (upper - typical))
-    # With few classes any class boundary has high entropy, so the row must also be remote.
-    is_remote = (candidates.class_count > 4) | (_compute_remoteness(graph, reference_count) > 3)
-    has_structure = (
-        reference_count >= MIN_ROWS and np.median(entropies[:reference_count]) < 1 - CONSTANTS.outlier_entropy
-    )
-    return ((entropies > CONSTANTS.outlier_entropy) | is_uninformative) & is_remote & has_structure
+    # With few classes any class boundary has high entropy, so the row must also be far from the others.
+    is_distant = (candidates.class_count > 4) | (_compute_distance_scores(graph, reference_count) > 3)
+    is_confident = np.median(entropies[:reference_count]) < 1 - CONSTANTS.outlier_entropy
+    has_structure = reference_count >= MIN_ROWS and is_confident
+    is_outlier = ((entropies > CONSTANTS.outlier_entropy) | is_uninformative) & is_distant & has_structure
+    # A region that holds most of a class is what that class looks like.
+    classes = reference_set.classes
+    outlier_counts = np.bincount(classes[:reference_count], is_outlier[:reference_count])
+    is_class_region = np.append(outlier_counts > MAX_CLASS_FRACTION * reference_set.class_sizes, False)
+    return is_outlier & ~is_class_region[classes]
 
 
 def find_isolated_outliers(
@@ -57,7 +78,7 @@ def find_isolated_outliers(
     in a batch where they exceed `TAIL_FRACTION`.
     """
     typicality = geometry.typicality / max(np.median(geometry.typicality[:reference_count]), 1e-3)
-    scores, margin = _compute_remoteness(graph, reference_count) / 4 - typicality, CONSTANTS.outlier_margin
+    scores, margin = _compute_distance_scores(graph, reference_count) / 4 - typicality, CONSTANTS.outlier_margin
     # An unusual member of a class has ordinary neighbors, whereas outliers are each other's neighbors.
     scores = np.maximum(scores - margin, _smooth(scores, graph, 2)) - 3 * margin * (1 - geometry.separation)
     is_outlier = (scores > 0) & (label_probabilities < CONSTANTS.suspect_probability) & (reference_count >= MIN_ROWS)

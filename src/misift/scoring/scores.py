@@ -109,7 +109,7 @@ def _score_labels(
     count, classes, sizes = reference_set.reference_count, reference_set.classes, reference_set.class_sizes
     fitted_rows = np.arange(count)
     prediction, reference_model = propagate_labels(ensemble, fitted_rows, verified, rng)
-    is_outlier = find_outlier_regions(graph, candidates, prediction.probabilities, mi, count)
+    is_outlier = find_outlier_regions(graph, candidates, prediction.probabilities, mi, reference_set)
     if 0.005 < is_outlier[:count].mean() < 0.5:  # that many fill the gaps between the classes, so fit without them
         fitted_rows = np.flatnonzero(~is_outlier[:count])
         prediction, reference_model = propagate_labels(ensemble, fitted_rows, verified, rng)

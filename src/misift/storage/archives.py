@@ -29,6 +29,7 @@ ARCHIVE_PATTERN = re.compile(r".*\.(zip|tar|tgz|tar\.(gz|bz2|xz))", re.IGNORECAS
 DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".tgz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 MAX_ARCHIVE_BYTES, MAX_MEMBER_BYTES = 2**40, 2**32  # after expansion
 MAX_EXPANSION_RATIO, MIN_CHECKED_BYTES = 100, 2**26
+ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA, zipfile.ZIP_ZSTANDARD)
 type Listing = list[tuple[str, int, Any]]  # name, size, and a ZipInfo or an offset; None for a link or special file
 
 
@@ -42,14 +43,20 @@ def _open_shared(path: Path, identity: object) -> IO[bytes]:
 
 
 class ArchiveMount(Mount):
-    def __init__(self, archive: Path, skipped: Counter[str]) -> None:
+    def __init__(self, archive: Path, skipped: Counter[str], name_encoding: str | None = None) -> None:
         super().__init__(str(archive))
+        self.name_encoding = name_encoding
+        self.replaced_names: list[str] = []
         self.archive, self.lock, self.size = archive, Lock(), archive.stat().st_size
         self.version, self.is_zip = find_version(archive), archive.suffix.lower() == ".zip"
         self.members: dict[str, Any] = {}
         list_members = self._list_zip if self.is_zip else self._list_tar
         with self._report_errors():
-            listing = fetch_once(f"members of {self.version}", list_members) if self.version else list_members()
+            listing = (
+                fetch_once(f"members of {self.version} in {name_encoding}", list_members)
+                if self.version
+                else list_members()
+            )
         for name, size, member in listing:
             self._add_member(name, size, member, skipped)
 
@@ -81,10 +88,14 @@ class ArchiveMount(Mount):
 
     @cached_property
     def _zip_file(self) -> zipfile.ZipFile:
-        try:  # macOS writes UTF-8 names without the flag that says so
-            return zipfile.ZipFile(self.archive.open("rb"), metadata_encoding="utf-8")
-        except UnicodeDecodeError:
-            return zipfile.ZipFile(self.archive.open("rb"))
+        """macOS writes UTF-8 names without the flag that says so. Windows writes its locale's encoding, unnamed."""
+        try:
+            return zipfile.ZipFile(self.archive.open("rb"), metadata_encoding=self.name_encoding or "utf-8")
+        except (UnicodeDecodeError, LookupError) as error:
+            raise InputError(
+                f"{self.archive} has member names that are not {self.name_encoding or 'UTF-8'}; name their encoding "
+                "with --archive-encoding, such as gbk, shift_jis, cp866 or cp437"
+            ) from error
 
     @cached_property
     def _expanded_file(self) -> IO[bytes]:
@@ -99,6 +110,12 @@ class ArchiveMount(Mount):
 
     def _list_zip(self) -> Listing:
         members = [member for member in self._zip_file.infolist() if not member.is_dir()]
+        for member in members:
+            if member.compress_type not in ZIP_METHODS:
+                method = zipfile.compressor_names.get(member.compress_type, member.compress_type)  # type: ignore[attr-defined]
+                raise InputError(
+                    f"{self.archive} is compressed with the method {method}, which misift cannot read; unpack it"
+                )
         self._require_within_limits(sum(member.file_size for member in members), self.size)
         return [
             (member.filename, member.file_size, None if stat.S_ISLNK(member.external_attr >> 16) else member)
@@ -127,7 +144,9 @@ class ArchiveMount(Mount):
         if member is None:
             skipped["links and special files in the archive"] += 1
         else:
-            skipped["replaced members of the archive"] += normalized in self.members
+            if normalized in self.members:
+                self.replaced_names.append(normalized)
+                skipped["replaced members of the archive"] += 1
             self.members[normalized] = member, size
 
     def _get_file(self) -> IO[bytes]:
@@ -157,9 +176,9 @@ class ArchiveMount(Mount):
             return self._zip_file.read(member) if self.is_zip else self._read_range(member, size)
 
 
-def open_archive(archive: Path, skipped: Counter[str]) -> Path:
+def open_archive(archive: Path, skipped: Counter[str], name_encoding: str | None = None) -> Path:
     """The archive's top directory, or the directory inside it that holds everything."""
-    path: Path = ArchiveMount(archive, skipped).path
+    path: Path = ArchiveMount(archive, skipped, name_encoding).path
     while len(entries := [entry for entry in path.iterdir() if not is_system_file(entry.name)]) == 1:
         if not entries[0].is_dir() or is_split_name(entries[0].name):
             break

@@ -1,22 +1,25 @@
 """Object storage through fsspec. Credentials and endpoints come from each provider's usual settings."""
 
+import errno
 import io
 import posixpath
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from misift.errors import DownloadError, InputError
 from misift.storage.mounts import Entry, Mount, MountedPath
 from misift.system.environment import get_cache_directory
-from misift.system.files import require_empty_directory, write_atomically
+from misift.system.files import require_empty_directory, write_new_directory
 from misift.system.parallel import map_ahead
 
 CONCURRENT_REQUESTS, ATTEMPTS = 32, 4
 BLOCK_BYTES = 4 * 2**20
 MAX_CACHED_BYTES = 2**26  # of a manifest or annotation file
+LOCK_NAME = ".misift-export.lock"
 VERSION_KEYS = ("ETag", "etag", "generation", "md5Hash")
 TIME_KEYS = ("LastModified", "last_modified", "mtime")
 EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "abfss": "azure"}
@@ -52,31 +55,49 @@ def _open_object_cache(directory: Path) -> Any:
 def _get_filesystem(protocol: str) -> Any:
     import fsspec
 
-    options = {"config_kwargs": {"max_pool_connections": CONCURRENT_REQUESTS}} if EXTRAS.get(protocol) == "s3" else {}
+    options = dict(fsspec.config.conf.get(protocol, {}))
+    if EXTRAS.get(protocol) == "s3":
+        options["config_kwargs"] = {"max_pool_connections": CONCURRENT_REQUESTS} | options.get("config_kwargs", {})
     try:
-        return fsspec.filesystem(protocol, use_listings_cache=False, **(fsspec.config.conf.get(protocol, {}) | options))
+        return fsspec.filesystem(protocol, **(options | {"use_listings_cache": False}))
     except (ImportError, ValueError) as error:
         remedy = f"install misift with its `{EXTRAS[protocol]}` extra" if protocol in EXTRAS else error
         raise InputError(f"cannot open {protocol}:// URLs: {remedy}") from error
 
 
+def _send_request[Result](send: Callable[[Any], Result], filesystem: Any) -> Result:
+    """Give HTTP's permanent failures the exception types that object stores raise for them."""
+    try:
+        return send(filesystem)
+    except Exception as error:
+        status = getattr(error, "status", None)
+        if status == HTTPStatus.GONE:
+            raise FileNotFoundError(errno.ENOENT, "the server says that the file is gone") from None
+        if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            raise PermissionError(f"HTTP status {status}") from None
+        raise
+
+
 def _request[Result](url: str, send: Callable[[Any], Result]) -> Result:
-    """Call `send(filesystem)`. Only an object that the store reports as absent raises `FileNotFoundError`."""
+    """Call `send(filesystem)`. Only an object that the store reports as absent raises `FileNotFoundError`.
+
+    The provider's exception is not chained, since a traceback would show the URL's signature.
+    """
     from tenacity import Retrying, retry_if_not_exception_type, stop_after_attempt, wait_random_exponential
 
     filesystem = _get_filesystem(url.partition("://")[0])
-    is_transient = retry_if_not_exception_type((FileNotFoundError, PermissionError))
+    is_transient = retry_if_not_exception_type((FileNotFoundError, FileExistsError, PermissionError))
     retrying = Retrying(
         retry=is_transient, stop=stop_after_attempt(ATTEMPTS), wait=wait_random_exponential(0.2), reraise=True
     )
     try:
-        return retrying(send, filesystem)
-    except FileNotFoundError:
+        return retrying(_send_request, send, filesystem)
+    except FileNotFoundError, FileExistsError:
         raise
     except PermissionError as error:
-        raise InputError(f"access to {url} is denied ({error}); check the credentials") from error
+        raise InputError(f"access to {url} is denied ({error}); check the credentials") from None
     except Exception as error:  # each provider raises its own exception types
-        raise DownloadError(f"cannot access {url} ({type(error).__name__}: {error})") from error
+        raise DownloadError(f"cannot access {url} ({type(error).__name__}: {error})") from None
 
 
 def read_url(url: str) -> bytes:
@@ -171,11 +192,25 @@ class RemoteMount(Mount):
         _request(url, lambda filesystem: filesystem.pipe_file(url, data))
 
     def delete_written(self) -> None:
-        def delete_object(url: str) -> None:
-            with suppress(FileNotFoundError, InputError):  # the error that ended the export is the one to report
-                _request(url, lambda filesystem: filesystem.rm_file(url))
+        list(map_ahead(_delete_object, self.written_urls, CONCURRENT_REQUESTS))
 
-        list(map_ahead(delete_object, self.written_urls, CONCURRENT_REQUESTS))
+    @contextmanager
+    def lock_prefix(self) -> Iterator[None]:
+        """Create an object that only one writer can create, and delete it after the block."""
+        url = self.get_url(LOCK_NAME)
+        try:
+            _request(url, lambda filesystem: filesystem.pipe_file(url, b"", mode="create"))
+        except FileExistsError:
+            raise InputError(f"another export is writing to {self.root}; if none is running, delete {url}") from None
+        try:
+            yield
+        finally:
+            _delete_object(url)
+
+
+def _delete_object(url: str) -> None:
+    with suppress(FileNotFoundError, InputError):  # the error that ended the export is the one to report
+        _request(url, lambda filesystem: filesystem.rm_file(url))
 
 
 def open_path(address: Path | str) -> Path:
@@ -217,14 +252,14 @@ def write_directory(destination: Path) -> Iterator[Path]:
 
     An object store has no renames, so a failed write deletes what it has uploaded.
     """
-    require_empty_directory(destination)
-    if isinstance(destination, MountedPath) and isinstance(mount := destination.mount, RemoteMount):
+    if not (isinstance(destination, MountedPath) and isinstance(destination.mount, RemoteMount)):
+        with write_new_directory(destination) as staging_path:
+            yield staging_path
+        return
+    with destination.mount.lock_prefix():
+        require_empty_directory(destination)
         try:
             yield destination
         except BaseException:
-            mount.delete_written()
+            destination.mount.delete_written()
             raise
-        return
-    with write_atomically(destination) as staging_path:
-        staging_path.mkdir()
-        yield staging_path

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from misift.data.dataset import ArrayContent, Box, Content, Item, Items, Missing, attach_boxes
+from misift.data.content import ArrayContent, Content, Crop, Item, Items, Missing
 from misift.system.memmap import allocate_array
 
 BLOB_FILE = "content.sqlite"
@@ -40,7 +40,7 @@ def index_blobs(paths: Sequence[Path]) -> pd.Series:
 
 def write_blobs(path: Path, items: Items) -> None:
     def build_record(content_id: str, item: Item) -> tuple[str, bytes | None, str | None]:
-        assert not isinstance(item, Box)
+        assert not isinstance(item, Crop)
         if isinstance(item, np.ndarray):
             return content_id, item.tobytes(), _format_array_header(item.dtype, item.shape)
         return (content_id, None, item.reason) if isinstance(item, Missing) else (content_id, item, None)
@@ -79,13 +79,13 @@ class BlobContent:
         return BlobContent(self.paths.iloc[indices])
 
 
-def open_content(samples: pd.DataFrame, blob_index: pd.Series, *, has_images: bool) -> Content:
-    """The stored content of `samples`. Embeddings are loaded as one array, in a dtype that holds every file's."""
-    content = BlobContent(blob_index.loc[samples.get("image_content_id", samples["content_id"])])
+def open_stored_files(annotations: pd.DataFrame, blob_index: pd.Series, *, has_images: bool) -> Content:
+    """The stored image of each annotation. Embeddings are loaded as one array, in a dtype that holds every file's."""
+    content = BlobContent(blob_index.loc[annotations.get("image_content_id", annotations["content_id"])])
     if has_images:
-        return attach_boxes(samples, content)
+        return content
     examples = np.array(list(BlobContent(content.paths.drop_duplicates()).iter_items()))
-    values = allocate_array((len(samples), *examples.shape[1:]), examples.dtype)
+    values = allocate_array((len(annotations), *examples.shape[1:]), examples.dtype)
     for index, item in enumerate(content.iter_items()):
         values[index] = item
     return ArrayContent(values)

@@ -1,16 +1,13 @@
 """What a delivery changes in the last accepted version. Samples are matched by content."""
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from misift.data.dataset import Dataset
-from misift.errors import InputError
-from misift.formats.mixed import concatenate_columns
+from misift.formats.merging import merge_layouts
 from misift.results.summary import round_metric, summarize_by
 from misift.schema.labels import format_labels, normalize_spelling
 from misift.schema.samples import FLAGGED_VERDICTS
@@ -27,7 +24,7 @@ def hash_delivery(samples: pd.DataFrame, append: bool) -> str:
 
 def align_spellings(delivery: Dataset, previous: Dataset) -> Dataset:
     """Give a table's labels the spelling that they have in `previous`, where they differ only in case or spaces."""
-    labels, known = delivery.samples["label"], set(format_labels(previous.samples["label"]))
+    labels, known = delivery.annotations["label"], set(format_labels(previous.annotations["label"]))
     if "merged_labels" not in delivery.notes or "class_names" in delivery.layout or labels.dtype != "str":
         return delivery
     spellings = {normalize_spelling(label): label for label in sorted(known)}
@@ -37,7 +34,9 @@ def align_spellings(delivery: Dataset, previous: Dataset) -> Dataset:
     }
     merged = {target: [label] for label, target in mapping.items() if target != label}
     notes = delivery.notes | {"merged_labels": delivery.notes["merged_labels"] | merged}
-    return replace(delivery, samples=delivery.samples.assign(label=labels.map(mapping).astype("str")), notes=notes)
+    return replace(
+        delivery, annotations=delivery.annotations.assign(label=labels.map(mapping).astype("str")), notes=notes
+    )
 
 
 def _match_rows(new: pd.DataFrame, old: pd.DataFrame, keys: list[list[str]]) -> np.ndarray:
@@ -62,84 +61,32 @@ def merge_delivery(
     """
     arrival = int(arrivals.max(initial=-1)) + 1
     if previous is None:
-        samples = delivery.samples.assign(change="added", delivered=True, arrival=arrival)
-        return replace(delivery, samples=samples), np.full(len(samples), -1)
+        samples = delivery.annotations.assign(change="added", delivered=True, arrival=arrival)
+        return replace(delivery, annotations=samples), np.full(len(samples), -1)
     new, old = (
         rows[["id", "content_id"]].assign(label=format_labels(rows["label"]), held_out=is_held_out(rows["split"]))
-        for rows in (delivery.samples, previous.samples)
+        for rows in (delivery.annotations, previous.annotations)
     )
     key = ["content_id", "held_out", "label", "id"]
     # An appended test copy of a training sample is a leak and not a move, so `held_out` must match there.
     old_indices = _match_rows(new, old, [key[:length] for length in range(4, int(append), -1)])
     differs = [new[name].to_numpy() != old[name].to_numpy()[old_indices] for name in ("label", "held_out")]
     change = np.select([old_indices < 0, *differs], ["added", "relabelled", "moved"], "")
-    samples = delivery.samples.assign(change=change, delivered=True, arrival=np.append(arrivals, arrival)[old_indices])
+    samples = delivery.annotations.assign(
+        change=change, delivered=True, arrival=np.append(arrivals, arrival)[old_indices]
+    )
     if not append:
-        return replace(delivery, samples=samples), old_indices
+        return replace(delivery, annotations=samples), old_indices
 
     retained = np.flatnonzero(~old.index.isin(old_indices))
-    history = previous.samples.assign(change="", delivered=False, arrival=arrivals).iloc[retained]
+    history = previous.annotations.assign(change="", delivered=False, arrival=arrivals).iloc[retained]
     has_same_type = history["label"].dtype == samples["label"].dtype or samples["label"].isna().all()
     dtypes = {"label": history["label"].dtype if has_same_type else "str"}
     samples = pd.concat([history.astype(dtypes), samples.astype(dtypes)], ignore_index=True)
-    layout, columns = _merge_layouts(previous, delivery, retained)
-    return replace(delivery, samples=samples, layout=layout, columns=columns), np.concatenate([retained, old_indices])
-
-
-def _describe_format(dataset: Dataset) -> list[Any]:
-    first, layout = next(dataset.content.iter_items()), dataset.layout
-    entries = [
-        layout.get(key) for key in ("format", "main", "label", "packed", "nested", "class_names", "type", "one_hot")
-    ]
-    return [*entries, getattr(first, "shape", None), str(getattr(first, "dtype", "")), sorted(layout.get("others", ()))]
-
-
-def _merge_layouts(
-    previous: Dataset, delivery: Dataset, retained: np.ndarray
-) -> tuple[dict[str, Any], pa.Table | None]:
-    """The layout and columns of both as one dataset: in their format if they share it, and otherwise as `mixed`."""
-    if previous.has_boxes and previous.columns is not None:
-        return _merge_box_layouts(previous.layout, delivery.layout), pa.concat_tables(
-            [previous.columns.take(retained), delivery.columns]
-        )
-    ranges = [dataset.layout["value_range"] for dataset in (previous, delivery) if "value_range" in dataset.layout]
-    if len(ranges) == 2 and not 0.5 < np.ptp(ranges[0]) / (np.ptp(ranges[1]) or 1) < 2:
-        raise InputError(f"the store's images range over {ranges[0]} and these over {ranges[1]}; scale them alike")
-    value_range = {"value_range": ranges[0]} if ranges else {}
-    layout = previous.layout | value_range
-    has_known_splits = set(delivery.layout.get("parts", ())) <= set(layout.get("parts", ()))
-    has_same_labels = delivery.samples["label"].dtype == previous.samples["label"].dtype or layout["format"] in (
-        "csv",
-        "folders",
+    layout, columns = merge_layouts(previous, delivery, retained)
+    return replace(delivery, annotations=samples, layout=layout, columns=columns), np.concatenate(
+        [retained, old_indices]
     )
-    if _describe_format(previous) == _describe_format(delivery) and has_known_splits and has_same_labels:
-        if previous.columns is None or delivery.columns is None:
-            return layout, None
-        with suppress(pa.ArrowException):
-            columns = pa.concat_tables(
-                [previous.columns.take(retained), delivery.columns], promote_options="permissive"
-            )
-            return layout | {
-                "order": list(dict.fromkeys(layout.get("order", []) + delivery.layout.get("order", [])))
-            }, columns
-    columns = concatenate_columns([(previous, retained), (delivery, np.arange(len(delivery.samples)))])
-    return {"format": "mixed", "embeddings": not delivery.has_images, **value_range}, columns
-
-
-def _merge_box_layouts(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    """Earlier classes keep their indices, and the lists of each split's images are joined."""
-    if old["format"] != new["format"]:
-        raise InputError(
-            f"the store holds {old['format']} annotations and this version {new['format']}; append one format"
-        )
-    lists = old.get("lists", {}) | new.get("lists", {})
-    lists |= {name: entries + lists[name] for name, entries in old.get("lists", {}).items() if name in new["lists"]}
-    class_names = list(dict.fromkeys(old["class_names"] + new["class_names"]))
-    return old | {
-        "class_names": class_names,
-        "lists": lists,
-        "sidecars": new.get("sidecars", {}) | old.get("sidecars", {}),
-    }
 
 
 def compute_diff(table: pd.DataFrame, old_indices: np.ndarray, old_table: pd.DataFrame | None) -> dict[str, Any]:

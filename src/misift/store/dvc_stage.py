@@ -1,6 +1,5 @@
 """A store as the output of a DVC stage: restoring its history, naming versions, and the stage's metrics."""
 
-from dataclasses import asdict
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -46,7 +45,7 @@ def restore_history(path: Path) -> None:
 
 def select_version_name(store: Store, delivery: Dataset, append: bool) -> str:
     """The current version with this content, or a new name. A return to an earlier snapshot is a new version."""
-    digest = hash_delivery(delivery.samples, append)
+    digest = hash_delivery(delivery.annotations, append)
     for entry in store.versions:
         is_current = append or store.head in (entry["name"], None if entry["accepted"] else entry["previous"])
         if (is_current or "withdrawn" in entry) and entry["digest"] == digest:
@@ -63,4 +62,6 @@ def build_metrics(store: Store, summary: dict[str, Any] | None, counts: ExportCo
             "reasons": "; ".join(summary["gate"]["reasons"]),
             **{key: value for key, value in summary["diff"].items() if isinstance(value, int)},
         }
-    return metrics | ({"cleaned": asdict(counts)} if counts else {})
+    if counts:
+        metrics["cleaned"] = {"kept": counts.kept, "relabelled": counts.relabelled, "left_out": counts.left_out}
+    return metrics

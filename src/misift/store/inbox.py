@@ -40,6 +40,7 @@ def record_failure(store_path: Path, entry: InboxEntry, message: str, *, is_perm
 def scan_inbox(inbox: Path | str, store_path: Path, config: InboxConfig) -> list[InboxEntry]:
     """The versions that the store has not accepted, in natural order."""
     with Store.lock(store_path, create=True) as store:
+        store.import_typed_decisions()
         failures, settings = (
             _read_failures(store_path),
             [config.select(StoreConfig).model_dump(), store.read_decisions().to_csv()],

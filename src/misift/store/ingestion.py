@@ -11,14 +11,16 @@ import pyarrow.parquet as pq
 
 from misift.config import AuditConfig, EncoderConfig, GateConfig, StoreConfig
 from misift.data.dataset import Dataset
+from misift.data.stages import Audit, Embeddings, Features
 from misift.encoders.factory import describe_encoder, round_vae_side, select_pretrained
-from misift.encoders.shards import SHARD_FILE, Embeddings, copy_new_rows, read_shards
+from misift.encoders.shards import SHARD_FILE, copy_new_rows, read_shards
 from misift.errors import InputError
 from misift.results.decisions import apply_decisions
+from misift.results.export_plan import count_exported, plan_export
 from misift.results.run_files import write_run_files, write_table
-from misift.results.summary import count_exported, estimate_noise_rate, summarize_audit, summarize_by
+from misift.results.summary import estimate_noise_rate, summarize_audit, summarize_by
 from misift.schema.labels import format_labels, validate_classes
-from misift.store.blob_store import BLOB_FILE, open_content, write_blobs
+from misift.store.blob_store import BLOB_FILE, open_stored_files, write_blobs
 from misift.store.diff import align_spellings, compute_diff, hash_delivery, merge_delivery
 from misift.store.gate import list_gate_violations
 from misift.store.repository import PAIRS_FILE, Store, describe_history
@@ -62,7 +64,7 @@ def hash_gate_context(store: Store, config: StoreConfig) -> str:
 
 def build_entry(store: Store, delivery: Dataset, name: str, config: StoreConfig) -> dict[str, Any] | None:
     """The start of the delivery's entry in store.json; None if the store already has its result."""
-    digest, context = hash_delivery(delivery.samples, config.append), hash_gate_context(store, config)
+    digest, context = hash_delivery(delivery.annotations, config.append), hash_gate_context(store, config)
     if existing := store.find_version(name):
         if existing["digest"] != digest:
             raise InputError(
@@ -78,55 +80,69 @@ def build_entry(store: Store, delivery: Dataset, name: str, config: StoreConfig)
     }
 
 
+def _read_embeddings(store: Store, dataset: Dataset) -> Embeddings:
+    if dataset.has_images:
+        return read_shards(store.list_shards(), dataset.annotations["content_id"])
+    return Embeddings(dataset.embeddings)
+
+
+def _select_protected(store: Store, dataset: Dataset, config: StoreConfig) -> list[str] | None:
+    """Protection lasts until --protect is given again."""
+    if config.protect is not None or not store.head:
+        return config.protect
+    inherited = store.read_summary(store.head)["settings"].get("protect") or ()
+    return sorted(set(inherited) & set(format_labels(dataset.annotations["label"]).unique()))
+
+
+def _copy_new_images(delivery: Dataset, blob_index: pd.Series, path: Path) -> pd.Series:
+    """Write the images that `blob_index` lacks to `path`, and return the index with them."""
+    content_ids = delivery.images.table["content_id"]
+    is_new = ~content_ids.isin(blob_index.index) & ~content_ids.duplicated()
+    write_blobs(path, delivery.select_images(np.flatnonzero(is_new)))
+    return pd.concat([blob_index, pd.Series(path, content_ids[is_new], object)])
+
+
 def stage_version(
     store: Store, delivery: Dataset, entry: dict[str, Any], config: StoreConfig, directory: Path
 ) -> PendingVersion:
     """Match `delivery` with the last accepted version, and copy its new content into `directory`."""
+    directory.mkdir(exist_ok=True)
     blob_index = store.index_blobs()
-    old_dataset, old_embeddings, old_state, arrivals, protect = None, None, None, np.zeros(0, int), config.protect
+    old_dataset = old_embeddings = old_state = None
+    arrivals = np.zeros(0, int)
     if store.head:
-        old_dataset, old_state = store.read_dataset(store.head, blob_index), store.read_state(store.head)
+        old_dataset = store.read_dataset(store.head, blob_index)
         _validate_compatible(store, delivery, old_dataset, config)
-        old_embeddings = (
-            read_shards(store.list_shards(), old_state["content_id"])
-            if old_dataset.has_images
-            else Embeddings(old_dataset.embeddings)
-        )
-        delivery, arrivals = align_spellings(delivery, old_dataset), old_state["arrival"].to_numpy()
+        old_state = store.read_state(store.head)
+        old_embeddings = _read_embeddings(store, old_dataset)
+        arrivals = old_state["arrival"].to_numpy()
+        delivery = align_spellings(delivery, old_dataset)
     else:
-        validate_classes(delivery.samples["label"], has_images=delivery.has_images)
+        validate_classes(delivery.annotations["label"], has_images=delivery.has_images)
     dataset, old_indices = merge_delivery(delivery, old_dataset, arrivals, append=config.append)
-    if protect is None and store.head:  # protection lasts until --protect is given again
-        inherited = store.read_summary(store.head)["settings"].get("protect") or ()
-        protect = sorted(set(inherited) & set(format_labels(dataset.samples["label"]).unique()))
 
-    own_blobs = store.get_directory(entry["name"]) / BLOB_FILE
-    blob_index = blob_index[blob_index != own_blobs]
-    content_ids = delivery.get_stored().samples["content_id"]
-    new_items = delivery.get_stored().select_items(
-        np.flatnonzero(~content_ids.isin(blob_index.index) & ~content_ids.duplicated())
-    )
-    write_blobs(directory / BLOB_FILE, new_items)
-    blob_index = pd.concat([blob_index, pd.Series(directory / BLOB_FILE, new_items.samples["content_id"], object)])
-    dataset = replace(dataset, content=open_content(dataset.samples, blob_index, has_images=dataset.has_images))
+    replaced_path = store.get_directory(entry["name"]) / BLOB_FILE  # of an earlier, rejected attempt
+    blob_index = _copy_new_images(delivery, blob_index[blob_index != replaced_path], directory / BLOB_FILE)
+    dataset = replace(dataset, files=open_stored_files(dataset.annotations, blob_index, has_images=dataset.has_images))
+    protect = _select_protected(store, dataset, config)
     audit_config = AuditConfig(seed=config.seed, protect=protect, drop_near_duplicates=config.drop_near_duplicates)
     return PendingVersion(
         store, directory, entry, config, audit_config, dataset, old_indices, old_embeddings, old_state
     )
 
 
+def _describe_content(dataset: Dataset) -> str:
+    return dataset.kind.name if dataset.has_images else f"embeddings of {dataset.embeddings.shape[1]} dimensions"
+
+
 def _validate_compatible(store: Store, delivery: Dataset, previous: Dataset, config: EncoderConfig) -> None:
-    kinds = [
-        "boxes"
-        if dataset.has_boxes
-        else "images"
-        if dataset.has_images
-        else f"embeddings of {dataset.embeddings.shape[1]} dimensions"
-        for dataset in (previous, delivery)
-    ]
-    if kinds[0] != kinds[1]:
-        raise InputError(f"{store.path} holds {kinds[0]}, and this version holds {kinds[1]}; start a new store")
-    pinned, name, side = describe_encoder(store.encoder_directory), config.encoder, config.image_size
+    old_content = _describe_content(previous)
+    new_content = _describe_content(delivery)
+    if old_content != new_content:
+        raise InputError(f"{store.path} holds {old_content}, and this version holds {new_content}; start a new store")
+    pinned = describe_encoder(store.encoder_directory)
+    name = config.encoder
+    side = config.image_size
     if pinned["kind"] == "vae":
         side = side and round_vae_side(side)
     elif config.effort != "default":
@@ -138,44 +154,55 @@ def _validate_compatible(store: Store, delivery: Dataset, previous: Dataset, con
         )
 
 
+def _store_features(version: PendingVersion, features: Features) -> int:
+    """Copy the pair scores and the new embeddings into the staging directory. Returns the number of the latter."""
+    if features.pairs_path:
+        shutil.copyfile(features.pairs_path, version.directory / PAIRS_FILE)
+    parts = [features.embeddings, *features.auxiliary]
+    shards = [shard for part in parts for shard in part.shards]
+    if not shards:
+        return 0
+    content_ids = pd.concat([part.measurements["content_id"] for part in parts if part.measurements is not None])
+    replaced_directory = version.store.get_directory(version.entry["name"])
+    stored_shards = [shard for shard in version.store.list_shards() if shard.parent != replaced_directory]
+    return copy_new_rows(shards, content_ids, version.directory / SHARD_FILE, stored_shards)
+
+
 def evaluate_gate(
-    version: PendingVersion, state: pd.DataFrame, embeddings: Embeddings, details: dict[str, Any], violation: str | None
+    version: PendingVersion, audit: Audit, features: Features, encoder_directory: Path | None, violation: str | None
 ) -> GateResult:
-    """Apply the stored decisions to `state`, and evaluate the gate. `violation` is a further reason to reject."""
-    store, name, gate = version.store, version.entry["name"], version.config.select(GateConfig)
-    table = apply_decisions(state, store.read_decisions())
+    """Apply the stored decisions to `audit`, and evaluate the gate. `violation` is a further reason to reject."""
+    store = version.store
+    name = version.entry["name"]
+    gate = version.config.select(GateConfig)
+    table = apply_decisions(audit.table, store.read_decisions())
     diff = compute_diff(table, version.old_indices, version.old_state)
-    diff["shifts"] = (
-        list_shifts(table, embeddings, version.old_state, version.old_embeddings) if version.old_embeddings else []
-    )
-    if embeddings.scored_pairs:
-        shutil.copyfile(embeddings.scored_pairs[-1], version.directory / PAIRS_FILE)
-    violations = list_gate_violations(table, diff, version.old_state, embeddings.values, gate) + (
-        [violation] if violation else []
-    )
+    diff["shifts"] = []
+    if version.old_embeddings:
+        diff["shifts"] = list_shifts(table, features.embeddings, version.old_state, version.old_embeddings)
+    violations = list_gate_violations(table, diff, version.old_state, features.embeddings.values, gate)
+    if violation:
+        violations.append(violation)
     changed = table[table["change"] != ""]
     rates = {"noise_rate": estimate_noise_rate(table), "new_noise_rate": estimate_noise_rate(changed)}
     entry = version.entry | {"accepted": not violations, "samples": len(table), **rates}
-    other_shards = [shard for shard in store.list_shards() if shard.parent != store.get_directory(name)]
     history = [*(other for other in store.versions if other["name"] != name), entry]
-    details = details | {
+    details = {
+        "encoder": describe_encoder(encoder_directory),
+        **audit.details,
         "version": name,
         "previous": store.head,
         "append": version.config.append,
         "gate": {"accepted": not violations, "reasons": violations, **gate.model_dump()},
         "diff": diff,
-        "embedded": copy_new_rows(
-            embeddings.shards,
-            pd.concat([table["content_id"], embeddings.further_content_ids]),
-            version.directory / SHARD_FILE,
-            other_shards,
-        ),
-        "total_kept": count_exported(table),
+        "embedded": _store_features(version, features),
+        "total_kept": count_exported(table, plan_export(table, protect=version.audit_config.protect)),
         "new_noise_rate": rates["new_noise_rate"],
         "history": describe_history(history),
-        **({"new_groups": summarize_by(changed, "group")} if "group" in table else {}),
     }
-    return GateResult(entry, state, table, summarize_audit(table[table["delivered"]], details))
+    if "group" in table:
+        details["new_groups"] = summarize_by(changed, "group")
+    return GateResult(entry, audit.table, table, summarize_audit(table[table["delivered"]], details))
 
 
 def commit_version(
@@ -214,5 +241,5 @@ def pin_encoder(store: Store, encoder_directory: Path | None, dataset: Dataset, 
         raise InputError(f"{store.path} holds embeddings and no images, so there is nothing to embed")
     store.index["encoder"] = store.add_encoder(encoder_directory)
     with write_atomically(store.path / "encoders" / store.index["encoder"] / SHARD_FILE) as staging_path:
-        copy_new_rows(embeddings.shards, dataset.samples["content_id"], staging_path)
+        copy_new_rows(embeddings.shards, dataset.annotations["content_id"], staging_path)
     store.commit()

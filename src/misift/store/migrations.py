@@ -15,6 +15,13 @@ FORMAT_1_ISSUES = {
     "mislabeled": "label_suspect",
     "duplicate": "duplicate",
 }
+# A run that records no reading options was made by a release that read every source in this way.
+IMPLICIT_READ_OPTIONS = {
+    "single_label": True,
+    "allow_unmatched": True,
+    "include_unlisted": True,
+    "archive_encoding": "cp437",
+}
 
 
 def migrate_table(table: pd.DataFrame) -> pd.DataFrame:

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +17,18 @@ from filelock import FileLock
 from misift.data.dataset import Dataset
 from misift.encoders.shards import SHARD_FILE
 from misift.errors import InputError
-from misift.results.decision_file import DecisionFile
-from misift.results.decisions import apply_decisions, read_decisions
-from misift.schema.samples import BOX_COLUMNS
-from misift.store.blob_store import BLOB_FILE, index_blobs, open_content
+from misift.kinds.registry import find_kind
+from misift.results.decision_file import DecisionFile, read_typed_decisions
+from misift.results.decisions import apply_decisions, build_decision_table, read_decisions
+from misift.store.blob_store import BLOB_FILE, index_blobs, open_stored_files
 from misift.store.migrations import migrate_table
 from misift.system.files import read_json, replace_json, require_empty_directory, write_atomically
 from misift.system.hashing import read_fingerprint
 
-STORE_FORMAT = 2
+STORE_FORMAT = 3
 INDEX_FILE, PAIRS_FILE = "store.json", "pairs.parquet"
 HISTORY_KEYS = ("name", "accepted", "withdrawn", "samples", "noise_rate", "new_noise_rate")
-SAMPLE_COLUMNS = ["id", "content_id", "label", "split", "group", *BOX_COLUMNS]
+ANNOTATION_COLUMNS = ["id", "content_id", "label", "split", "group"]
 
 
 def validate_version_name(name: str) -> None:
@@ -139,14 +140,17 @@ class Store:
 
     def read_dataset(self, name: str, blob_index: pd.Series | None = None) -> Dataset:
         directory = self.get_directory(name)
-        layout, names = read_json(directory / "form.json"), pq.read_schema(directory / "state.parquet").names
-        samples = pd.read_parquet(
-            directory / "state.parquet", columns=[name for name in SAMPLE_COLUMNS if name in names]
-        )
-        columns = pq.ParquetFile(path).read() if (path := directory / "columns.parquet").exists() else None
-        blob_index = self.index_blobs() if blob_index is None else blob_index
-        content = open_content(samples, blob_index, has_images=not layout.get("embeddings"))
-        return Dataset(samples, content, layout, columns)
+        layout = read_json(directory / "form.json")
+        stored_names = pq.read_schema(directory / "state.parquet").names
+        kind = find_kind(stored_names)
+        names = [name for name in (*ANNOTATION_COLUMNS, *kind.stored_columns) if name in stored_names]
+        annotations = pd.read_parquet(directory / "state.parquet", columns=names)
+        columns_path = directory / "columns.parquet"
+        columns = pq.ParquetFile(columns_path).read() if columns_path.exists() else None
+        if blob_index is None:
+            blob_index = self.index_blobs()
+        files = open_stored_files(annotations, blob_index, has_images=not layout.get("embeddings"))
+        return Dataset(kind, annotations, files, layout, columns)
 
     def list_shards(self) -> list[Path]:
         """The stored embeddings of the pinned encoder. Those written by `reembed` come first and take precedence."""
@@ -169,6 +173,15 @@ class Store:
 
     def read_decisions(self) -> pd.DataFrame:
         return DecisionFile(self.path).read()
+
+    def read_typed_decisions(self) -> pd.DataFrame:
+        """The decisions that were typed into any version's issues.csv."""
+        names = [entry["name"] for entry in self.versions]
+        parts = [read_typed_decisions(self.get_directory(name), partial(self.read_state, name)) for name in names]
+        return pd.concat([build_decision_table().assign(path=""), *parts])
+
+    def import_typed_decisions(self) -> None:
+        DecisionFile(self.path).import_typed(self.read_typed_decisions())
 
     def record_decisions(self, path: Path, *, is_tracked: bool = False, version: str | None = None) -> pd.DataFrame:
         """Merge a file's decisions over the stored ones, and return them. A tracked file replaces its earlier rows.

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.spatial.distance import cdist
 from scipy.stats import rankdata
 
-from misift.encoders.shards import Embeddings
+from misift.data.stages import Embeddings
 from misift.schema.labels import format_labels
 
 MIN_SAMPLES, MAX_TWO_SAMPLE_SIZE = 10, 300
@@ -43,9 +43,9 @@ def list_shifts(table: pd.DataFrame, embeddings: Embeddings, old_table: pd.DataF
         return []
     new_rows, old_rows, shifts = matched["row_x"].to_numpy(), matched["row_y"].to_numpy(), []
     min_effect = max(MIN_EFFECT, MIN_STANDARD_ERRORS / np.sqrt(6 * count))
-    if embeddings.image_metadata is not None and old.image_metadata is not None:
+    if embeddings.measurements is not None and old.measurements is not None:
         for name, words in DIRECTIONS.items():
-            values = np.append(embeddings.image_metadata[name][new_rows], old.image_metadata[name][old_rows])
+            values = np.append(embeddings.measurements[name][new_rows], old.measurements[name][old_rows])
             effect = (rankdata(values)[:count].mean() - (2 * count + 1) / 2) / count
             shifts += [words[int(effect > 0)]] * bool(abs(effect) > min_effect)
     accuracy = compute_two_sample_accuracy(embeddings.values[new_rows], old.values[old_rows])

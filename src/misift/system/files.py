@@ -7,8 +7,8 @@ import shutil
 import socket
 import time
 import uuid
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -76,20 +76,49 @@ def create_staging_directory(parent: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def write_atomically(target: Path) -> Iterator[Path]:
+def report_write_errors(target: Path) -> Iterator[None]:
+    """Name `target` in an error that names no file, or only a staging path, as the errors of a full disk do."""
+    try:
+        yield
+    except OSError as error:
+        is_named = error.filename is not None and STAGING_PREFIX not in str(error.filename)
+        if is_named or str(error).startswith("cannot "):
+            raise
+        raise OSError(f"cannot write {target}: {error.strerror or error}") from error
+
+
+@contextmanager
+def write_atomically(target: Path, before_commit: Callable[[], object] = lambda: None) -> Iterator[Path]:
     """Yield a staging path for a file or directory, which is flushed to disk and then renamed to `target`.
 
     An existing directory may be a mount point or a shell's working directory, so its entries are renamed instead.
     """
     target_is_directory = target.is_dir()
     parent = target if target_is_directory else target.parent
-    with create_staging_directory(parent) as directory:
+    with report_write_errors(target), create_staging_directory(parent) as directory:
         staging_path = directory / (target.name or "new")
         yield staging_path
         fsync_tree(staging_path)
-        for entry in sorted(staging_path.iterdir()) if target_is_directory else [staging_path]:
+        before_commit()
+        entries = sorted(staging_path.iterdir()) if target_is_directory else [staging_path]
+        for entry in entries:
             entry.replace(parent / entry.name)
         fsync_tree(parent, recursive=False)
+
+
+@contextmanager
+def write_new_directory(target: Path) -> Iterator[Path]:
+    """Yield a staging directory whose files appear in `target`. Of two concurrent writers, the later is refused."""
+    require_empty_directory(target)
+    with ExitStack() as locks:
+
+        def claim_target() -> None:
+            locks.enter_context(lock_directory(target.resolve().parent))
+            require_empty_directory(target)
+
+        with write_atomically(target, claim_target) as staging_path:
+            staging_path.mkdir()
+            yield staging_path
 
 
 def replace_json(path: Path, value: Any) -> None:

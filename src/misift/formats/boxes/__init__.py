@@ -1,1 +1,1 @@
-"""Detection datasets: COCO, YOLO and Pascal VOC. Each box is a sample."""
+"""Detection datasets: COCO, YOLO, Pascal VOC and Hugging Face's objects."""

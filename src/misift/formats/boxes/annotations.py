@@ -1,34 +1,45 @@
-"""What the detection formats share: annotated images as a dataset of boxes, and back.
+"""What the readers of detection formats share: annotated images as a dataset of boxes.
 
 An image without boxes gets a row too, after all boxes and with a null `box_index`, so that it is checked and exported.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+import posixpath
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from misift.data.dataset import Dataset, FileContent, attach_boxes, read_file
-from misift.formats.location import create_output_path, escape_file_name, write_image_files
-from misift.imaging.decoding import DecodeError, decode_image
-from misift.schema.samples import REGION_COLUMNS, build_sample_table
+from misift.data.content import FileContent
+from misift.data.dataset import Dataset
+from misift.errors import InputError
+from misift.formats.location import Location
+from misift.kinds.boxes.columns import REGION_COLUMNS, format_region_key
+from misift.kinds.boxes.geometry import encode_outline
+from misift.kinds.boxes.kind import BOXES
+from misift.schema.samples import build_sample_table
+from misift.schema.splits import is_held_out
+from misift.storage.remote import get_address
 
-BOX_FORMATS = ("coco", "yolo", "voc")
 RECORD_COLUMNS = ("annotation_file", "image_record", "record")  # the source's own text, from which it is rewritten
 WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
 
-type Region = tuple[float, ...]  # left, top, right and bottom, as fractions of the image's size
+type Region = tuple[float, ...]  # left, top, right and bottom
 
 
 @dataclass(frozen=True)
 class Annotation:
+    """Coordinates are fractions of the upright image's size, or pixels until `normalize_images` has run."""
+
     label: str | None
     region: Region
     record: str | None = None  # None after a conversion from another format
+    outline: np.ndarray | None = None  # (points, 2) of a polygon or a rotated box
+    is_crowd: bool = False
+    stated_region: Region | None = None  # the source's own numbers, if its convention differs from that of `region`
 
 
 @dataclass(frozen=True)
@@ -38,78 +49,83 @@ class AnnotatedImage:
     annotation_file: str | None
     record: str | None
     boxes: list[Annotation] = field(default_factory=list)
-    size: tuple[int, int] = (0, 0)  # known only for writing a converted image
+    size: tuple[float, float] | None = None  # as declared; in writing, the true size of a converted image
 
 
-def measure_image(item: Any) -> tuple[int, int]:
-    try:
-        return decode_image(item, side=8).size
-    except DecodeError:
-        return 1, 1
+def compute_bounds(points: np.ndarray) -> Region:
+    return (*points.min(axis=0).tolist(), *points.max(axis=0).tolist())
 
 
-def normalize_region(corners: Sequence[float], size: Sequence[Any], path: Path) -> Region:
-    """Pixel `corners` as fractions of the declared `size`, or of the image's own if the annotation lacks one."""
-    width, height = (
-        map(float, size) if all(value and float(value) > 0 for value in size) else measure_image(read_file(path))
-    )
-    return tuple(float(value) / extent for value, extent in zip(corners, (width, height) * 2, strict=True))
+def rotate_box(box: Annotation, degrees: float) -> Annotation:
+    """A box in pixels, turned clockwise about its center, as CVAT's attribute `rotation` means it."""
+    if not degrees % 180:
+        return box
+    left, top, right, bottom = box.region
+    corners = np.array([(left, top), (right, top), (right, bottom), (left, bottom)])
+    center = corners.mean(axis=0)
+    cosine = math.cos(math.radians(degrees))
+    sine = math.sin(math.radians(degrees))
+    outline = center + (corners - center) @ np.array([(cosine, sine), (-sine, cosine)])
+    return replace(box, region=compute_bounds(outline), outline=outline, stated_region=None)
 
 
-def build_dataset(images: list[AnnotatedImage], root: Path, layout: dict[str, Any]) -> Dataset:
+def format_box_id(image_name: str, box_index: int | None) -> str:
+    return image_name if box_index is None else f"{image_name}#{box_index}"
+
+
+def build_dataset(images: list[AnnotatedImage], location: Location, layout: dict[str, Any]) -> Dataset:
     rows: list[tuple[AnnotatedImage, int | None, Annotation]] = [
         (image, index, box) for image in images for index, box in enumerate(image.boxes)
     ]
     rows += [(image, None, Annotation(None, WHOLE_IMAGE)) for image in images if not image.boxes]
-    samples = build_sample_table(
-        pd.Series([box.label for _, _, box in rows], dtype="str"),
-        [image.name if index is None else f"{image.name}#{index}" for image, index, _ in rows],
+    boxes = [box for _, _, box in rows]
+    annotations = build_sample_table(
+        pd.Series([box.label for box in boxes], dtype="str"),
+        [format_box_id(image.name, index) for image, index, _ in rows],
         pd.Series([image.split for image, _, _ in rows], dtype="str"),
     )
-    samples["image_id"] = [image.name for image, _, _ in rows]
-    samples["box_index"] = pd.array([index for _, index, _ in rows], "Int64")
-    samples[REGION_COLUMNS] = np.array([box.region for _, _, box in rows], float)
+    annotations["image_id"] = [image.name for image, _, _ in rows]
+    annotations["box_index"] = pd.array([index for _, index, _ in rows], "Int64")
+    annotations[REGION_COLUMNS] = np.array([box.region for box in boxes], float)
+    annotations["region_key"] = [format_region_key(box.stated_region or box.region) for box in boxes]
+    outlines = [None if box.outline is None else encode_outline(box.outline) for box in boxes]
+    annotations["outline"] = pd.Series(outlines, dtype=object)
+    annotations["is_crowd"] = [box.is_crowd for box in boxes]
     records = [(image.annotation_file, image.record, box.record) for image, _, box in rows]
     columns = pa.table([pa.array(values, pa.string()) for values in zip(*records, strict=True)], RECORD_COLUMNS)
-    paths = {image.name: root / image.name for image in images}
-    files = FileContent(np.array([paths[image.name] for image, _, _ in rows], object))
-    return Dataset(samples, attach_boxes(samples, files), layout, columns)
+    paths = {image.name: location.root / image.name for image in images}
+    files = FileContent(np.array([paths[name] for name in annotations["image_id"]], object))
+    return Dataset(BOXES, annotations, files, layout, columns, root=get_address(location.root))
 
 
 def convert_annotations(dataset: Dataset, name: str) -> Dataset:
     """The boxes alone, without the fields that are particular to their format."""
-    columns = pa.table({column: pa.nulls(len(dataset.samples), pa.string()) for column in RECORD_COLUMNS})
+    columns = pa.table({column: pa.nulls(len(dataset.annotations), pa.string()) for column in RECORD_COLUMNS})
     return replace(dataset, layout={"format": name, "class_names": dataset.layout["class_names"]}, columns=columns)
 
 
-def write_images(
-    dataset: Dataset, indices: np.ndarray, labels: pd.Series, directory: Path, image_directory: str
-) -> Iterator[AnnotatedImage]:
-    """Write the images of the rows at `indices`, and yield them with those rows' boxes, under the names written.
+def resolve_splits(members: Mapping[str, set[str]], location: Location) -> dict[str, str]:
+    """Each listed name's split. A name in several goes to the first held-out one, so that it is not trained on.
 
-    A converted image goes into `image_directory`, in which {} stands for its split.
+    A held-out split that repeats the whole of the training split holds nothing of it out.
     """
-    assert dataset.columns is not None
-    samples = dataset.samples.assign(label=labels, **dataset.columns.to_pandas().set_axis(labels.index)).iloc[indices]
-    samples = samples.astype(object).where(samples.notna(), None)
-    keys = samples.groupby(["image_id", "image_content_id"], sort=False).ngroup()
-    firsts, boxes = samples[~keys.duplicated()], {key: list[Annotation]() for key in keys}
-    for key, row in zip(keys, samples.to_dict("records"), strict=True):
-        if row["box_index"] is not None:
-            boxes[key].append(Annotation(row["label"], tuple(row[name] for name in REGION_COLUMNS), row["record"]))
-    is_converted = firsts["annotation_file"].isna().all()
-    requested = [
-        (*image_directory.format(escape_file_name(split or "train")).split("/"), PurePosixPath(name).name)
-        if is_converted
-        else name.split("/")
-        for name, split in zip(firsts["image_id"], firsts["split"], strict=True)
-    ]
-    images, rows = dataset.get_stored(), firsts.index.to_numpy()
-    names = write_image_files(images, rows, requested, directory, match_stems=True)
-    sizes = map(measure_image, images.content.select(rows).iter_items()) if is_converted else [(0, 0)] * len(rows)
-    for row, name, size, image_boxes in zip(firsts.itertuples(), names, sizes, boxes.values(), strict=True):
-        yield AnnotatedImage(str(name), row.split, row.annotation_file, row.image_record, image_boxes, size)
+    held_out = is_held_out(pd.Series(list(members), dtype="str"))
+    splits = {name: split for split in np.array(list(members))[~held_out].tolist() for name in members[split]}
+    training_names = set(splits)
+    for split in reversed(np.array(list(members))[held_out].tolist()):
+        names = members[split] - training_names if members[split] >= training_names else members[split]
+        splits |= dict.fromkeys(names, split)
+        location.skipped[f"training entries that {split} lists too"] += len(names & training_names)
+    return splits
 
 
-def write_text(directory: Path, name: str, text: str) -> None:
-    create_output_path(directory, name).write_bytes(text.encode())
+def list_candidate_images(location: Location) -> list[str]:
+    """The names of the images that annotations may refer to: all, or those in --image-directory."""
+    directory = location.source.image_directory
+    if directory is None:
+        return location.image_names
+    prefix = f"{posixpath.normpath(directory)}/".removeprefix("./")
+    names = [name for name in location.image_names if name.startswith(prefix)]
+    if not names:
+        raise InputError(f"--image-directory must be a directory of images in {location.root} (found: {directory})")
+    return names

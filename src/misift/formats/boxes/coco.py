@@ -2,10 +2,10 @@
 
 import json
 import posixpath
-import re
-from collections import defaultdict
+from collections import Counter
+from collections.abc import Iterator
 from itertools import count
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,158 +13,216 @@ import pandas as pd
 
 from misift.data.dataset import Dataset
 from misift.errors import InputError
+from misift.formats.base import WriteRequest, WriteResult
 from misift.formats.boxes.annotations import (
     AnnotatedImage,
     Annotation,
+    Region,
     build_dataset,
-    normalize_region,
-    write_images,
-    write_text,
+    compute_bounds,
+    rotate_box,
 )
+from misift.formats.boxes.coco_images import ImageIndex
+from misift.formats.boxes.frames import normalize_images, parse_size
+from misift.formats.boxes.writing import write_images
 from misift.formats.location import Location
-from misift.formats.tables import find_split_in_name
-from misift.formats.text import read_text
+from misift.formats.output_files import write_text
+from misift.formats.text import matches_content, read_text, report_malformed
 from misift.schema.labels import disambiguate_class_names
+from misift.schema.splits import find_split_directory, find_split_in_path, is_held_out
 
-MAX_PROBED_FILES = 32  # more JSON files than this are per-image sidecars
-OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_")  # beside instances_*.json in COCO itself
+DOCUMENT_PATTERNS = (rb'"annotations"\s*:\s*\[', rb'"images"\s*:\s*\[')
+# Beside instances_*.json in COCO itself. Keypoint files hold boxes too, and are read if there is no other.
+KEYPOINT_PREFIX = "person_keypoints_"
+OTHER_PREFIXES = ("captions_", "stuff_", "panoptic_")
 
 
-def _load_document(file: Path) -> dict[str, Any] | None:
-    if not re.search(rb'"annotations"\s*:\s*\[', file.read_bytes().replace(b"\0", b"")):
-        return None
-    try:
-        document = json.loads(read_text(file))
-    except ValueError as error:
-        raise InputError(f"{file} is truncated or is not valid JSON ({error})") from error
-    if not isinstance(document, dict) or not isinstance(document.get("images"), list):
-        return None
-    if "categories" not in document:
-        raise InputError(f"{file} has no categories, so it holds no boxes; name COCO's instances file")
-    return document
+def _iter_documents(location: Location) -> Iterator[Path]:
+    image_stems = {posixpath.splitext(name)[0] for name in location.image_names}
+    for file in location.list_files(".json"):
+        is_sidecar = posixpath.splitext(location.get_name(file))[0] in image_stems
+        if not is_sidecar and matches_content(file, *DOCUMENT_PATTERNS):
+            yield file
+
+
+def find_annotations(location: Location) -> Path | None:
+    return next(_iter_documents(location), None)
+
+
+def _select_documents(location: Location) -> list[Path]:
+    files = list(_iter_documents(location))
+    instances = [file for file in files if not file.name.startswith((KEYPOINT_PREFIX, *OTHER_PREFIXES))]
+    splits = {find_split_in_path(file.name) for file in instances}
+    keypoints = [
+        file for file in files if file.name.startswith(KEYPOINT_PREFIX) and find_split_in_path(file.name) not in splits
+    ]
+    selected = sorted([*instances, *keypoints])
+    if files and not selected:
+        raise InputError(f"{files[0]} holds captions or masks, and no boxes; name COCO's instances file")
+    location.skipped["annotation files of other tasks"] += len(files) - len(selected)
+    return selected
+
+
+def _find_roots(categories: list[dict[str, Any]]) -> set[Any]:
+    """The ids of the categories that only group the others, as Roboflow's first does."""
+    parents = {category.get("supercategory") for category in categories}
+    return {
+        category["id"]
+        for category in categories
+        if category.get("supercategory") == "none" and category["name"] in parents
+    }
 
 
 def _name_categories(document: dict[str, Any]) -> dict[Any, str]:
-    names = disambiguate_class_names([str(category["name"]) for category in document["categories"]])
-    return {category["id"]: name for category, name in zip(document["categories"], names, strict=True)}
+    categories = document["categories"]
+    roots = _find_roots(categories)
+    names = disambiguate_class_names([str(category["name"]) for category in categories])
+    counts = Counter(str(category["name"]) for category in categories if category["id"] not in roots)
+    return {
+        category["id"]: str(category["name"])
+        if category["id"] not in roots and counts[str(category["name"])] == 1
+        else name
+        for category, name in zip(categories, names, strict=True)
+    }
 
 
-def _is_named_like(directory: Path, split: str | None, root: Path) -> bool:
-    """Whether a directory's name starts like the split's: instances_val.json may belong to valid/."""
-    return split is not None and any(
-        part.lower().startswith(split.lower()[:3]) for part in directory.relative_to(root).parts
-    )
+def _list_class_names(document: dict[str, Any]) -> list[str]:
+    unused_roots = _find_roots(document["categories"]) - {record["category_id"] for record in document["annotations"]}
+    return [name for category_id, name in _name_categories(document).items() if category_id not in unused_roots]
 
 
-def _find_image_directory(file: Path, names: list[str], location: Location, split: str | None) -> Path:
-    """The directory below the root that holds most of the file's images. `file_name` is relative to it."""
-    probes = {PurePosixPath(name).name: name for name in names[:: 1 + len(names) // 200]}
-    counts: defaultdict[Path, int] = defaultdict(int)
-    for image in location.images:
-        if (name := probes.get(image.name)) and image.as_posix().endswith(f"/{name}"):
-            counts[image.parents[name.count("/")]] += 1
-    return max(
-        counts,
-        key=lambda path: (
-            counts[path],
-            path == file.parent,
-            path.name == split,
-            _is_named_like(path, split, location.root),
-        ),
-        default=file.parent,
-    )
+def _parse_outline(segmentation: Any) -> np.ndarray | None:
+    """The points of all polygons; None for a run-length encoding."""
+    if not isinstance(segmentation, list):
+        return None
+    polygons = [part for part in segmentation if isinstance(part, list) and len(part) >= 6 and len(part) % 2 == 0]
+    return np.concatenate(polygons, dtype=float).reshape(-1, 2) if polygons else None
 
 
-def _read_images(file: Path, document: dict[str, Any], location: Location) -> list[AnnotatedImage]:
-    relative = file.relative_to(location.root).as_posix()
-    split, categories = find_split_in_name(relative), _name_categories(document)
-    names = [posixpath.normpath(record["file_name"].replace("\\", "/")) for record in document["images"]]
-    names = [PurePosixPath(name).name if name.startswith(("/", "../")) or ":" in name else name for name in names]
-    base = _find_image_directory(file, names, location, split).relative_to(location.root, walk_up=True)
-    images, records = {}, {record["id"]: record for record in document["images"]}
-    if len(records) < len(names):
-        raise InputError(f"{file} gives several images the same id, so its boxes cannot be assigned")
-    for (image_id, record), name in zip(records.items(), names, strict=True):
-        images[image_id] = AnnotatedImage((base / name).as_posix(), split, relative, json.dumps(record))
-    for record in document["annotations"]:
-        for field, known in ("image_id", images), ("category_id", categories):
-            if record[field] not in known:
-                raise InputError(f"{file}: annotation {record.get('id')} has the unknown {field} {record[field]!r}")
-        image, size = images[record["image_id"]], [records[record["image_id"]].get(key) for key in ("width", "height")]
+def _parse_box(record: dict[str, Any], label: str) -> Annotation:
+    outline = _parse_outline(record.get("segmentation"))
+    if record.get("bbox") or outline is None:
         left, top, width, height = map(float, record["bbox"] or [np.nan] * 4)
-        region = normalize_region((left, top, left + width, top + height), size, location.root / image.name)
-        image.boxes.append(Annotation(categories[record["category_id"]], region, json.dumps(record)))
+        region: Region = (left, top, left + width, top + height)
+    else:
+        region = compute_bounds(outline)
+    box = Annotation(label, region, json.dumps(record), outline, record.get("iscrowd") in (1, "1"))
+    attributes = record.get("attributes")
+    return rotate_box(box, float(attributes.get("rotation") or 0)) if isinstance(attributes, dict) else box
+
+
+def _read_images(file: Path, document: dict[str, Any], index: ImageIndex) -> list[AnnotatedImage]:
+    location = index.location
+    annotation_name = location.get_name(file)
+    records = document["images"]
+    if not records:
+        return []
+    names = index.locate_images([record["file_name"] for record in records], annotation_name)
+    if names is None:
+        message = f"none of the images of {file}, such as {records[0]['file_name']}, is in {location.root}"
+        location.skip_unmatched(message, "annotation files without images")
+        return []
+    file_split = find_split_in_path(annotation_name)
+    directory_splits = list(map(find_split_directory, names))
+    # One directory named train may hold all images of a file that is no split.
+    has_directory_splits = (
+        len(set(directory_splits)) > 1 or is_held_out(pd.Series(directory_splits[:1], dtype="str"))[0]
+    )
+    images = {}
+    for record, name, directory_split in zip(records, names, directory_splits, strict=True):
+        split = file_split or (directory_split if has_directory_splits else None)
+        size = parse_size(record.get("width"), record.get("height"))
+        images[record["id"]] = AnnotatedImage(name, split, annotation_name, json.dumps(record), size=size)
+    if len(images) < len(records):
+        raise InputError(f"{file} gives several images the same id, so its boxes cannot be assigned")
+    labels = _name_categories(document)
+    for record in document["annotations"]:
+        for key, known in ("image_id", images), ("category_id", labels):
+            if record[key] not in known:
+                raise InputError(f"{file}: annotation {record.get('id')} has the unknown {key} {record[key]!r}")
+        images[record["image_id"]].boxes.append(_parse_box(record, labels[record["category_id"]]))
     return list(images.values())
 
 
 def read_dataset(location: Location) -> Dataset | None:
-    files = [file for file in location.files if file.suffix.lower() == ".json"]
-    files = [file for file in files if file == location.path or not file.name.startswith(OTHER_TASKS)]
-    documents = {file: document for file in files[:MAX_PROBED_FILES] if (document := _load_document(file))}
-    if not documents:
+    files = _select_documents(location)
+    if not files:
         return None
     if not location.path.is_dir():  # a named file: its images are beside it, or beside its annotations directory
         is_nested = location.root.name.lower() == "annotations"
         location = location.open_directory(location.root.parent if is_nested else location.root)
-    images, headers, class_names = [], dict[str, Any](), dict[str, None]()
-    for file, document in documents.items():
-        try:
-            images += _read_images(file, document, location)
-            class_names |= dict.fromkeys(_name_categories(document).values())
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            if isinstance(error, InputError):
-                raise
-            raise InputError(f"{file} is not valid COCO JSON ({type(error).__name__}: {error})") from error
-        headers[file.relative_to(location.root).as_posix()] = document | {"images": [], "annotations": []}
-    if len(names := {image.name for image in images}) < len(images):
+    index = ImageIndex(location)
+    images = []
+    headers = {}
+    class_names: dict[str, None] = {}
+    for file in files:
+        with report_malformed(file, "COCO JSON"):
+            document = json.loads(read_text(file))
+            if "categories" not in document:
+                raise InputError(f"{file} has no categories, so it holds no boxes; name COCO's instances file")
+            images += _read_images(file, document, index)
+            class_names |= dict.fromkeys(_list_class_names(document))
+            headers[location.get_name(file)] = json.loads(json.dumps(document | {"images": [], "annotations": []}))
+    name_counts = Counter(image.name for image in images)
+    if repeated := [image for image in images if name_counts[image.name] > 1]:
+        listing = ", ".join(
+            dict.fromkeys(str(image.annotation_file) for image in repeated if image.name == repeated[0].name)
+        )
         raise InputError(
-            f"{location.root} lists an image several times in {', '.join(headers)}; name one annotation file"
+            f"{location.root} lists {repeated[0].name} several times in {listing}; name one annotation file"
         )
-    location.skipped["images without an entry in the annotations"] += sum(
-        image.relative_to(location.root).as_posix() not in names for image in location.images
-    )
-    return build_dataset(
-        images, location.root, {"format": "coco", "sidecars": headers, "class_names": list(class_names)}
-    )
+    location.skipped["images without an entry in the annotations"] += len(set(location.image_names) - set(name_counts))
+    images, frame = normalize_images(images, location)
+    layout = {"format": "coco", "sidecars": headers, "class_names": list(class_names), "options": {"box_frame": frame}}
+    return build_dataset(images, location, layout)
 
 
-def _claim_id(record: dict[str, Any], used: set[Any]) -> dict[str, Any]:
-    """Keep the record's id unless an earlier record has it, as after appending versions."""
-    if record.get("id") is None or record["id"] in used:
-        record = record | {"id": next(number for number in count(len(used) + 1) if number not in used)}
-    used.add(record["id"])
-    return record
+class _DocumentWriter:
+    """One annotation file. Records keep their ids unless an earlier one has it, as after appending versions."""
 
+    def __init__(self, header: dict[str, Any]) -> None:
+        self.document = json.loads(json.dumps(header))
+        self.category_ids: dict[str | None, Any] = {name: key for key, name in _name_categories(header).items()}
+        self.used_ids = {"images": set(), "annotations": set(), "categories": set(self.category_ids.values())}
 
-def write_dataset(dataset: Dataset, indices: np.ndarray, labels: pd.Series, directory: Path) -> None:
-    documents = json.loads(json.dumps(dataset.layout.get("sidecars", {})))
-    categories = [{"id": number, "name": name} for number, name in enumerate(dataset.layout["class_names"], 1)]
-    used: defaultdict[tuple[str, str], set[Any]] = defaultdict(set)
-    category_ids: dict[str, dict[str | None, Any]] = {}
-    for image in write_images(dataset, indices, labels, directory, "{}"):
-        name = image.annotation_file or f"{PurePosixPath(image.name).parent}/_annotations.coco.json"
-        document = documents.setdefault(
-            name, {"info": {}, "images": [], "annotations": [], "categories": list(categories)}
-        )
-        ids = category_ids.get(name) or category_ids.setdefault(
-            name, {label: key for key, label in _name_categories(document).items()}
-        )
-        record: dict[str, Any] = (
-            json.loads(image.record)
-            if image.record
-            else {"file_name": "", "width": image.size[0], "height": image.size[1]}
-        )
-        depth = record["file_name"].replace("\\", "/").removeprefix("./").count("/") + 1
-        record = _claim_id(record | {"file_name": "/".join(image.name.split("/")[-depth:])}, used[name, "images"])
-        document["images"].append(record)
+    def _append_record(self, section: str, record: dict[str, Any]) -> Any:
+        used_ids = self.used_ids[section]
+        if record.get("id") is None or record["id"] in used_ids:
+            record = record | {"id": next(number for number in count(len(used_ids) + 1) if number not in used_ids)}
+        used_ids.add(record["id"])
+        self.document[section].append(record)
+        return record["id"]
+
+    def add_image(self, image: AnnotatedImage) -> None:
+        width, height = image.size or (0, 0)
+        record = json.loads(image.record) if image.record else {"file_name": "", "width": width, "height": height}
+        depth = str(record["file_name"]).replace("\\", "/").removeprefix("./").count("/") + 1
+        image_id = self._append_record("images", record | {"file_name": "/".join(image.name.split("/")[-depth:])})
         for box in image.boxes:
-            if box.label not in ids:
-                document["categories"].append(_claim_id({"name": box.label}, set(ids.values())))
-                ids[box.label] = document["categories"][-1]["id"]
-            left, top, right, bottom = np.multiply(box.region, image.size * 2).round(2).tolist()
-            bbox = [left, top, round(right - left, 2), round(bottom - top, 2)]
-            fields = json.loads(box.record) if box.record else {"bbox": bbox, "area": bbox[2] * bbox[3], "iscrowd": 0}
-            fields |= {"image_id": record["id"], "category_id": ids[box.label]}
-            document["annotations"].append(_claim_id(fields, used[name, "annotations"]))
-    for name, document in documents.items():
-        write_text(directory, name, json.dumps(document))
+            if box.label not in self.category_ids:
+                self.category_ids[box.label] = self._append_record("categories", {"name": box.label})
+            fields = json.loads(box.record) if box.record else _format_box(box.region, width, height)
+            self._append_record(
+                "annotations", fields | {"image_id": image_id, "category_id": self.category_ids[box.label]}
+            )
+
+
+def _format_box(region: Region, width: float, height: float) -> dict[str, Any]:
+    left, top, right, bottom = (np.nan_to_num(region) * (width, height, width, height)).round(2).tolist()
+    bbox = [left, top, round(right - left, 2), round(bottom - top, 2)]
+    return {"bbox": bbox, "area": bbox[2] * bbox[3], "iscrowd": 0}
+
+
+def write_dataset(request: WriteRequest) -> WriteResult:
+    layout = request.dataset.layout
+    writers = {name: _DocumentWriter(header) for name, header in layout.get("sidecars", {}).items()}
+    categories = [{"id": number, "name": name} for number, name in enumerate(layout["class_names"], 1)]
+    written = write_images(request, "{}")
+    for image in written.images:
+        name = image.annotation_file or f"{posixpath.dirname(image.name)}/_annotations.coco.json"
+        if name not in writers:
+            writers[name] = _DocumentWriter({"info": {}, "images": [], "annotations": [], "categories": categories})
+        writers[name].add_image(image)
+    for name, writer in writers.items():
+        write_text(request.directory, name, json.dumps(writer.document))
+    return written.result

@@ -3,102 +3,156 @@
 import posixpath
 import re
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
-import pandas as pd
 
 from misift.data.dataset import Dataset
 from misift.errors import InputError
+from misift.formats.base import WriteRequest, WriteResult
 from misift.formats.boxes.annotations import (
     AnnotatedImage,
     Annotation,
     build_dataset,
-    normalize_region,
-    write_images,
-    write_text,
+    list_candidate_images,
+    rotate_box,
 )
+from misift.formats.boxes.coco_images import IMAGE_DIRECTORY_NAMES
+from misift.formats.boxes.frames import normalize_images, parse_size
+from misift.formats.boxes.voc_lists import assign_splits, read_lists, update_lists
+from misift.formats.boxes.writing import write_images
 from misift.formats.directories import has_class_directories
-from misift.formats.location import Location, escape_file_name
-from misift.formats.text import read_text, read_texts
-from misift.schema.splits import is_split_name
+from misift.formats.location import Location
+from misift.formats.output_files import write_text
+from misift.formats.text import MAX_NESTING_DEPTH, map_files, matches_content, read_text, report_malformed
+from misift.schema.splits import find_split_directory
+from misift.storage.file_types import is_auxiliary_name, normalize_file_name
+from misift.system.xml_text import escape_xml_text, unescape_xml_text
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 OBJECT_PLACEHOLDER = "misift-objects"  # marks where an image's objects stood among its other elements
+DECLARATION_PATTERN = rb"""\s*<\?xml[^>]*encoding=["']([\w.-]+)"""
+SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030"}  # Windows declares the first, and writes the second
+
+
+def find_annotations(location: Location) -> Path | None:
+    files = location.list_files(".xml") if location.images else []
+    first = next((file for file in files if matches_content(file, rb"<annotations?[\s>]")), None)
+    if first is None:
+        return None
+    is_beside_images = {file.parent for file in files} <= {image.parent for image in location.images}
+    is_incidental = is_beside_images and len(files) < len(location.images) / 2 and has_class_directories(location)
+    return None if is_incidental else first  # a few annotated images in a classification dataset
+
+
+def _parse_file(file: Path) -> Element | None:
+    """The root of an annotation; None for other XML. Python's parser cannot read multi-byte encodings itself."""
+    if not matches_content(file, rb"<annotation[\s>/]"):
+        return None
+    data = file.read_bytes()
+    declaration = re.match(DECLARATION_PATTERN, data)
+    encoding = declaration[1].decode().lower() if declaration else "utf-8"
+    with report_malformed(file, "Pascal VOC XML", ElementTree.ParseError, LookupError):
+        text = read_text(file) if encoding.startswith("utf") else data.decode(SUPERSETS.get(encoding, encoding))
+        root = ElementTree.fromstring(text.strip())
+    elements = [root]
+    for _ in range(MAX_NESTING_DEPTH):
+        elements = [child for element in elements for child in element]
+    if elements:
+        raise InputError(f"{file} is nested more than {MAX_NESTING_DEPTH} deep, so it is not Pascal VOC XML")
+    return root if root.tag == "annotation" else None
 
 
 def _serialize(element: Element) -> str:
     return ElementTree.tostring(element, "unicode")
 
 
-def _find_image(file: Path, root: Element, by_stem: dict[str, list[Path]]) -> Path:
+def _find_image(annotation_name: str, root: Element, by_stem: dict[str, list[str]], location: Location) -> str:
     """By the annotation's own stem, since `filename` goes stale when files are renamed; else by `filename`."""
-    name = PurePosixPath((root.findtext("filename") or "").strip().replace("\\", "/")).name or f"{file.stem}.jpg"
-    candidates = by_stem.get(file.stem) or by_stem.get(PurePosixPath(name).stem) or [file.parent / name]
-    return max(
-        candidates,
-        key=lambda path: (path.name == name, "JPEGImages" in path.parts, len(set(path.parts) & set(file.parts))),
-    )
+    path = PurePosixPath(annotation_name)
+    file_name = posixpath.basename((root.findtext("filename") or "").strip().replace("\\", "/")) or f"{path.stem}.jpg"
+    stems = (path.stem, PurePosixPath(file_name).stem)
+    candidates = next(filter(None, (by_stem.get(normalize_file_name(stem)) for stem in stems)), None)
+    if candidates is None:
+        if not location.source.allow_unmatched:
+            raise InputError(
+                f"{location.root / annotation_name} has no image ({file_name}); correct that, or list its boxes as "
+                "unreadable with --allow-unmatched"
+            )
+        return str(path.with_name(file_name))
+    if len(candidates) == 1:
+        return candidates[0]
+
+    def rank_candidate(name: str) -> tuple[bool, int, bool, bool, bool]:
+        image = PurePosixPath(name)
+        return (
+            image.parent == path.parent or not is_auxiliary_name(str(image.parent)),
+            len(set(image.parent.parts) & set(path.parent.parts)),
+            image.stem in stems,
+            image.name == file_name,
+            not IMAGE_DIRECTORY_NAMES.isdisjoint(name.lower().split("/")),
+        )
+
+    best, second, *_ = sorted(candidates, key=rank_candidate, reverse=True)
+    if rank_candidate(best) == rank_candidate(second):
+        raise InputError(
+            f"{location.root / annotation_name} may annotate {best} or {second}; name the images' directory with "
+            "--image-directory"
+        )
+    return best
 
 
-def _read_boxes(root: Element, image_path: Path) -> list[Annotation]:
-    """Also replaces the objects in `root` by a placeholder."""
-    size, boxes = [(root.findtext(f"size/{key}") or "").strip() for key in ("width", "height")], []
-    for element in (elements := root.findall("object")):
-        corners = [float(element.findtext(f"bndbox/{corner}") or "nan") for corner in CORNERS]
-        label = (element.findtext("name") or "").strip() or None
-        boxes.append(Annotation(label, normalize_region(corners, size, image_path), _serialize(element)))
+def _parse_box(element: Element) -> Annotation:
+    """VOC numbers pixels from 1, and a box includes its last pixel."""
+    left, top, right, bottom = (float(element.findtext(f"bndbox/{corner}") or "nan") for corner in CORNERS)
+    stated_region = (left, top, right, bottom)
+    # A tool that counts from 0 does not mean a box outside the image, and a box that is one point has no area.
+    is_empty = right <= left or bottom <= top
+    region = stated_region if is_empty else (left - np.clip(left, 0, 1), top - np.clip(top, 0, 1), right, bottom)
+    label = unescape_xml_text((element.findtext("name") or "").strip()) or None
+    box = Annotation(label, region, _serialize(element), stated_region=stated_region)
+    return rotate_box(box, float(element.findtext("attributes/attribute[name='rotation']/value") or 0))
+
+
+def _read_image(root: Element, name: str, split: str | None, annotation_name: str) -> AnnotatedImage:
+    elements = root.findall("object")
+    boxes = list(map(_parse_box, elements))
+    size = parse_size(*((root.findtext(f"size/{key}") or "").strip() for key in ("width", "height")))
     root.insert(list(root).index(elements[0]) if elements else len(root), Element(OBJECT_PLACEHOLDER))
     root[:] = [child for child in root if child.tag != "object"]
-    return boxes
+    return AnnotatedImage(name, split, annotation_name, _serialize(root), boxes, size)
 
 
 def read_dataset(location: Location) -> Dataset | None:
-    files = [file for file in location.files if file.suffix.lower() == ".xml"]
-    if not location.images or not any(b"<annotation" in file.read_bytes().replace(b"\0", b"") for file in files[:8]):
+    files = location.list_files(".xml")
+    if not files:
         return None
-    is_beside_images = {file.parent for file in files} <= {image.parent for image in location.images}
-    if is_beside_images and len(files) < len(location.images) / 2 and has_class_directories(location):
-        return None  # a few annotated images in a classification dataset
-    by_stem, images = defaultdict(list), dict[str, AnnotatedImage]()
-    for image in location.images:
-        by_stem[image.stem].append(image)
-    lists = {
-        file.relative_to(location.root).as_posix(): read_text(file).strip().split("\n")
-        for file in location.files
-        if file.suffix == ".txt" and "ImageSets" in file.relative_to(location.root).parts
-    }
-    splits = {
-        (name.partition("ImageSets/")[0], line.strip()): match[1]
-        for name in sorted(lists, key=lambda name: ("trainval" not in name, "test" in name.lower()))  # later ones win
-        if (match := re.search(r"ImageSets/(?:Main/)?([^/_]+)\.txt$", name)) and is_split_name(match[1])
-        for line in lists[name]
-    }
-    for file, text in zip(files, read_texts(files), strict=True):
-        try:
-            if (root := ElementTree.fromstring(text.strip())).tag != "annotation":
-                continue
-            boxes = _read_boxes(root, path := _find_image(file, root, by_stem))
-        except (ElementTree.ParseError, ValueError) as error:
-            raise InputError(f"{file} is not a valid Pascal VOC annotation ({error})") from error
-        name, relative = (part.relative_to(location.root).as_posix() for part in (path, file))
-        if name in images:
-            raise InputError(f"both {images[name].annotation_file} and {relative} annotate {name}; remove one")
-        split = splits.get((re.split("(?i)annotations/", relative)[0], file.stem)) or next(
-            filter(is_split_name, name.split("/")[:-1]), None
-        )
-        images[name] = AnnotatedImage(name, split, relative, _serialize(root), boxes)
-    if not images:
+    parsed = zip(map(location.get_name, files), map_files(_parse_file, files), strict=True)
+    roots = {name: root for name, root in parsed if root is not None}
+    if not roots:
         raise InputError(f"{files[0]} is not Pascal VOC; from CVAT, export as COCO, YOLO or Pascal VOC")
-    location.skipped["images without an annotation file"] += sum(
-        image.relative_to(location.root).as_posix() not in images for image in location.images
-    )
-    class_names = sorted({box.label for image in images.values() for box in image.boxes if box.label})
-    return build_dataset(
-        list(images.values()), location.root, {"format": "voc", "class_names": class_names, "lists": lists}
-    )
+    location.skipped["XML files that are not Pascal VOC"] += len(files) - len(roots)
+    by_stem = defaultdict(list)
+    for name in list_candidate_images(location):
+        by_stem[normalize_file_name(PurePosixPath(name).stem)].append(name)
+    lists = read_lists(location)
+    images: dict[str, AnnotatedImage] = {}
+    for annotation_name, split in assign_splits(lists, list(roots), location).items():
+        name = _find_image(annotation_name, roots[annotation_name], by_stem, location)
+        if name in images:
+            raise InputError(f"both {images[name].annotation_file} and {annotation_name} annotate {name}; remove one")
+        with report_malformed(location.root / annotation_name, "Pascal VOC XML"):
+            images[name] = _read_image(
+                roots[annotation_name], name, split or find_split_directory(name), annotation_name
+            )
+    location.skipped["images without an annotation in the dataset"] += len(set(location.image_names) - images.keys())
+    normalized, frame = normalize_images(list(images.values()), location)
+    class_names = sorted({box.label for image in normalized for box in image.boxes if box.label})
+    layout = {"format": "voc", "class_names": class_names, "lists": lists, "options": {"box_frame": frame}}
+    return build_dataset(normalized, location, layout)
 
 
 def _build_element(tag: str, **children: object) -> Element:
@@ -110,52 +164,50 @@ def _build_element(tag: str, **children: object) -> Element:
 
 def _set_text(element: Element, tag: str, text: str) -> None:
     child = element.find(tag)
-    (SubElement(element, tag) if child is None else child).text = text
+    if child is None:
+        child = SubElement(element, tag)
+    child.text = escape_xml_text(text)
+
+
+def _format_object(box: Annotation, size: tuple[float, float] | None) -> Element:
+    if box.record:
+        element = ElementTree.fromstring(box.record)
+    else:
+        assert size
+        left, top, right, bottom = (np.nan_to_num(box.region) * (*size, *size)).round().astype(int).tolist()
+        corners = (min(left + 1, right - 1), min(top + 1, bottom - 1), right, bottom)
+        element = _build_element("object", name="", difficult=int(box.is_crowd))
+        element.append(_build_element("bndbox", **dict(zip(CORNERS, corners, strict=True))))
+    _set_text(element, "name", box.label or "")
+    return element
 
 
 def _format_annotation(image: AnnotatedImage, is_renamed: bool) -> str:
     root = ElementTree.fromstring(image.record) if image.record else Element("annotation")
     if is_renamed:
-        _set_text(root, "filename", PurePosixPath(image.name).name)
-    if not image.record:
-        root.extend(
-            [_build_element("size", width=image.size[0], height=image.size[1], depth=3), Element(OBJECT_PLACEHOLDER)]
-        )
-    objects = []
-    for box in image.boxes:
-        objects.append(
-            element := ElementTree.fromstring(box.record)
-            if box.record
-            else _build_element("object", name="", difficult=0)
-        )
-        _set_text(element, "name", box.label or "")
-        if not box.record:
-            corners = np.nan_to_num(np.multiply(box.region, image.size * 2)).round().astype(int)
-            element.append(_build_element("bndbox", **dict(zip(CORNERS, corners, strict=True))))
+        _set_text(root, "filename", posixpath.basename(image.name))
+    if image.size:
+        root.append(_build_element("size", width=image.size[0], height=image.size[1], depth=3))
+        root.append(Element(OBJECT_PLACEHOLDER))
     position = [child.tag for child in root].index(OBJECT_PLACEHOLDER)
-    root[position : position + 1] = objects
+    root[position : position + 1] = [_format_object(box, image.size) for box in image.boxes]
     ElementTree.indent(root, "\t")
     return _serialize(root) + "\n"
 
 
-def write_dataset(dataset: Dataset, indices: np.ndarray, labels: pd.Series, directory: Path) -> None:
-    stems: defaultdict[str | None, list[str]] = defaultdict(list)
-    names: set[str] = set()
-    for image in write_images(dataset, indices, labels, directory, "JPEGImages"):
+def write_dataset(request: WriteRequest) -> WriteResult:
+    written = write_images(request, "JPEGImages")
+    splits: dict[str, str | None] = {}
+    for image in written.images:
         name = image.annotation_file or "Annotations/"
-        if is_renamed := name in names or not image.annotation_file:
+        is_renamed = name in splits or not image.annotation_file
+        if is_renamed:
             name = posixpath.join(posixpath.dirname(name), f"{PurePosixPath(image.name).stem}.xml")
-        write_text(directory, name, _format_annotation(image, is_renamed))
-        names.add(name)
-        stems[image.split].append(PurePosixPath(name).stem)
-    written, lists = {stem for members in stems.values() for stem in members}, {}
-    for name, lines in dataset.layout.get("lists", {}).items():  # a class's list has a flag after each stem
-        lists[name] = [
-            line for line in dict.fromkeys(lines) if {line.strip(), re.sub(r"(\s+-?\d+){1,2}\s*$", "", line)} & written
-        ]
-    for split, members in stems.items():  # converted or appended images are in no list yet
-        name = f"ImageSets/Main/{escape_file_name(split or '')}.txt"
-        if split and (name in lists or "lists" not in dataset.layout):
-            lists[name] = list(dict.fromkeys([*lists.get(name, []), *members]))
-    for name, lines in lists.items():
-        write_text(directory, name, "".join(f"{line}\n" for line in lines))
+        write_text(request.directory, name, _format_annotation(image, is_renamed))
+        splits[name] = image.split
+    for name, lines in update_lists(request.dataset.layout.get("lists"), splits).items():
+        write_text(request.directory, name, "".join(f"{line}\n" for line in lines))
+    tolerances = 2 * np.array(written.result.tolerances)  # a box under two pixels wide is widened
+    return replace(
+        written.result, tolerances=tolerances.tolist(), options=written.result.options | {"include_unlisted": True}
+    )

@@ -1,85 +1,101 @@
-"""Ultralytics' data.yaml: class names, and each split's directories or list of images."""
+"""Ultralytics' data.yaml and Darknet's obj.data: class names, and each split's directories or lists of images."""
 
-import posixpath
-from collections.abc import Collection
-from pathlib import Path, PurePosixPath
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
 import yaml
 
 from misift.errors import InputError
-from misift.formats.boxes.annotations import AnnotatedImage
 from misift.formats.location import Location
-from misift.formats.text import read_text
-from misift.schema.splits import is_held_out
+from misift.formats.text import matches_content, read_text, report_malformed
 
-SPLIT_KEYS = ("train", "val", "test")
+# By key, in the order in which they are read. Ultralytics renames `validation`, and Darknet has `valid`.
+SPLIT_KEYS = {"train": "train", "val": "val", "validation": "val", "valid": "val", "minival": "val", "test": "test"}
 YAML_SUFFIXES = (".yaml", ".yml")
+DARKNET_SUFFIX = ".data"
 
 
-def _parse_description(text: str) -> Any:
-    return yaml.load(text, yaml.BaseLoader)  # text only: a class may be named no or 007
+@dataclass(frozen=True)
+class Description:
+    file: Path
+    names: dict[int, str]  # empty if the file gives only their number, or names another file
+    class_count: int | None
+    names_file: str | None
+    base: str | None  # the directory that the entries are relative to
+    entries: dict[str, list[str]]  # by split
+    keypoint_value_count: int | None
 
 
-def find_description(location: Location) -> tuple[Path | None, dict[str, Any]]:
-    found = {}
-    for file in location.list_top_level(YAML_SUFFIXES) or [file for file in location.files if file.name == "data.yaml"]:
-        try:
-            content = _parse_description(read_text(file)) if b"names" in file.read_bytes().replace(b"\0", b"") else None
-        except yaml.YAMLError as error:
-            raise InputError(f"{file} is not valid YAML ({' '.join(str(error).split())})") from error
-        if isinstance(content, dict) and isinstance(content.get("names"), list | dict):
-            found[file] = content
-    if len(found) > 1:
-        raise InputError(f"{location.root} holds several descriptions ({', '.join(map(format, found))}); name one")
-    return next(iter(found.items()), (None, {}))
+def _load_fields(file: Path) -> dict[str, Any] | None:
+    """All values are text, since a class may be named no or 007. None if the file describes no dataset."""
+    if file.suffix.lower() == DARKNET_SUFFIX:
+        if not matches_content(file, rb"classes\s*=\s*\d", rb"(train|valid)\s*="):
+            return None
+        fields = dict(re.findall(r"(?m)^\s*(\w+)\s*=\s*(.*?)\s*$", read_text(file)))
+        return fields | {"nc": fields["classes"]}
+    if not matches_content(file, rb"names|nc['\"]?\s*:"):
+        return None
+    fields = yaml.load(read_text(file), yaml.BaseLoader)
+    if not isinstance(fields, dict):
+        return None
+    has_names = isinstance(fields.get("names"), list | dict)
+    return fields if has_names or ("nc" in fields and not fields.keys().isdisjoint(SPLIT_KEYS)) else None
 
 
-def _resolve_path(path: str, known: Collection[str]) -> str | None:
-    """The longest ending of `path` that is `known`: it may start where the dataset was on its author's machine."""
-    parts = [part for part in path.replace("\\", "/").split("/") if part not in ("", ".", "..")]
-    return next((name for start in range(len(parts)) if (name := "/".join(parts[start:])) in known), None)
+def _list_values(value: str | list[str]) -> list[str]:
+    values = value if isinstance(value, list) else [value]
+    return [text.strip() for text in values if text.strip() not in ("", "null", "~", "None")]
 
 
-def _list_ancestors(name: str) -> list[str]:
-    return [name, *map(str, PurePosixPath(name).parents)]
+def _read_description(file: Path) -> Description | None:
+    with report_malformed(file, "a description of a YOLO dataset", yaml.YAMLError):
+        fields = _load_fields(file)
+        if fields is None:
+            return None
+        listed = fields.get("names") or []
+        names_file = listed if isinstance(listed, str) else None
+        pairs = listed.items() if isinstance(listed, dict) else enumerate([] if names_file else listed)
+        entries: dict[str, list[str]] = {}
+        for key, split in SPLIT_KEYS.items():
+            if split not in entries and (values := _list_values(fields.get(key, []))):
+                entries[split] = values
+        keypoint_shape = fields.get("kpt_shape")
+        return Description(
+            file,
+            {int(index): name.strip() for index, name in pairs},
+            int(float(fields["nc"])) if fields.get("nc") else None,
+            names_file,
+            next(iter(_list_values(fields.get("path", ""))), None),
+            entries,
+            math.prod(map(int, keypoint_shape)) if keypoint_shape else None,
+        )
 
 
-def assign_splits(description: dict[str, Any], files: dict[str, Path], image_names: Collection[str]) -> dict[str, str]:
-    """The split of each image that the description covers. A val that repeats train holds nothing out."""
-    known = {ancestor for name in image_names for ancestor in _list_ancestors(name)}
-    splits: dict[str | None, str] = {}
-    for key in reversed(SPLIT_KEYS):
-        for value in np.ravel(description.get(key) or []).tolist():
-            list_name = _resolve_path(value, files) if value.endswith(".txt") else None
-            paths = read_text(files[list_name]).split("\n") if list_name else [value]
-            splits |= {_resolve_path(path.strip(), known): key for path in paths}
-    found = {name: next(filter(None, map(splits.get, _list_ancestors(name))), None) for name in image_names}
-    return {name: split for name, split in found.items() if split}
+def find_description(location: Location) -> Description | None:
+    """One at the top level, else a nested one with a usual name, else Darknet's."""
+    nested = [file for file in location.list_files(*YAML_SUFFIXES) if file.stem in ("data", "dataset")]
+    for files in location.list_top_level(YAML_SUFFIXES), nested, location.list_files(DARKNET_SUFFIX):
+        found = list(filter(None, map(_read_description, files)))
+        if len(found) > 1:
+            names = ", ".join(location.get_name(description.file) for description in found)
+            raise InputError(f"{location.root} holds several descriptions ({names}); name one as the source")
+        if found:
+            return found[0]
+    return None
 
 
-def format_description(text: str, images: list[AnnotatedImage], class_names: list[str]) -> tuple[str, dict[str, str]]:
-    """The description `text` for an export of `images`, and the list files that it needs by name.
-
-    No path in it may lead back to the source.
-    """
-    names = pd.Series([image.name for image in images], dtype="str")
-    splits = pd.Series([(image.split or "").lower() for image in images], dtype="str")
-    keys = np.where(is_held_out(splits), np.where(splits.str.contains("test"), "test", "val"), "train")
-    directories, lists = names.map(lambda name: posixpath.dirname(name) or "."), {}
-    entries: dict[str, Any] = {}
-    for key in map(str, pd.unique(keys)):
-        own = sorted(set(directories[keys == key]))
-        if any(set(own).intersection(_list_ancestors(name)) for name in set(directories[keys != key])):
-            entries[key], lists[f"{key}.txt"] = f"{key}.txt", "".join(f"./{name}\n" for name in names[keys == key])
-        else:
-            entries[key] = own[0] if len(own) == 1 else own
-    entries.setdefault("val", entries.get("test") or entries.get("train", "."))  # Ultralytics requires it
-    description = yaml.safe_load(text) or {}
-    listed = (_parse_description(text) or {}).get("names", [])
-    entries["names"] = list(class_names) if isinstance(listed, list) and listed else dict(enumerate(class_names))
-    entries |= {"nc": len(class_names)} if "nc" in description else {}
-    others = {key: value for key, value in description.items() if key not in ("path", "download", *SPLIT_KEYS)}
-    return yaml.safe_dump(entries | others | entries, allow_unicode=True, sort_keys=False), lists
+def format_yaml(text: str, entries: dict[str, Any], class_names: list[str]) -> str:
+    """The description `text` with new splits and names. No path in it may lead back to the source."""
+    # Nodes keep each value's spelling and type, even those that PyYAML cannot construct, such as =.
+    original = yaml.compose(text, yaml.SafeLoader)
+    nodes = {key.value: (key, value) for key, value in (original.value if original else ())}
+    has_name_list = "names" in nodes and isinstance(nodes["names"][1], yaml.SequenceNode)
+    fields = entries | {"names": list(class_names) if has_name_list else dict(enumerate(class_names))}
+    if "nc" in nodes:
+        fields["nc"] = len(class_names)
+    document = yaml.compose(yaml.safe_dump(fields, allow_unicode=True, sort_keys=False), yaml.SafeLoader)
+    document.value += [pair for key, pair in nodes.items() if key not in ("path", "download", *SPLIT_KEYS, *fields)]
+    return yaml.serialize(document, allow_unicode=True)

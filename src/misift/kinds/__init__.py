@@ -1,0 +1,1 @@
+"""Kinds of annotation: one package each, listed in `registry`."""

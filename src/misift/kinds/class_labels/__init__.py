@@ -1,0 +1,1 @@
+"""One class label for a whole image."""
