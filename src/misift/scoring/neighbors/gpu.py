@@ -7,34 +7,41 @@ from torch.nn import functional
 from misift.scoring.reference_set import NeighborGraph, ReferenceSet
 from misift.system.parallel import split_range
 
-MAX_BLOCK_ELEMENTS, MAX_HALF_BLOCK_ELEMENTS = 2**26, 2**30
-GROUP_SIZE, EXTRA_CANDIDATES = 64, 16
+MAX_BLOCK_ELEMENTS = 2**26
+MAX_HALF_BLOCK_ELEMENTS = 2**30
+GROUP_SIZE = 64
+EXTRA_CANDIDATES = 16
 
 
 def find_nearest(
-    queries: np.ndarray, own: np.ndarray, targets: np.ndarray, count: int, device: str
+    queries: np.ndarray, self_indices: np.ndarray, targets: np.ndarray, count: int, device: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The `count` nearest `targets` of each query except `own`: squared distances less the query's norm, and indices.
+    """The `count` nearest `targets` of each query except `self_indices`, as distances and indices.
 
-    Selecting among all products would take longer than computing them, so the best groups of columns are selected
-    first. The best candidates in those are ranked again in float32.
+    Distances are squared, less the query's squared norm. Selecting among all products would take longer than computing
+    them, so the best groups of columns are selected first. The best candidates in those are ranked again in float32.
     """
     points = torch.from_numpy(np.ascontiguousarray(targets)).to(device)
     norms = points.square().sum(dim=1)
-    scale, padding = norms.max().sqrt().clamp(min=1e-30), -len(points) % GROUP_SIZE
+    scale = norms.max().sqrt().clamp(min=1e-30)
+    padding = -len(points) % GROUP_SIZE
     columns = functional.pad((points / scale).half(), (0, 0, 0, padding)).T
     offsets = functional.pad((-norms / scale**2 / 2).half(), (0, padding), value=-torch.inf)
     candidate_count = min(count + EXTRA_CANDIDATES, len(points))
-    distances, indices = np.empty((len(queries), count), np.float32), np.empty((len(queries), count), np.int32)
-    for block in split_range(len(queries), min(4096, MAX_HALF_BLOCK_ELEMENTS // len(points))):
-        rows, excluded = (torch.from_numpy(values[block]).to(device) for values in (queries, own))
-        grouped = torch.addmm(offsets, (rows / scale).half(), columns).view(len(rows), -1, GROUP_SIZE)
-        groups = grouped.amax(dim=2).topk(min(candidate_count, grouped.shape[1])).indices
-        best = grouped.take_along_dim(groups[..., None], 1).flatten(1).topk(candidate_count).indices
-        candidates = groups.gather(1, best // GROUP_SIZE) * GROUP_SIZE + best % GROUP_SIZE
-        exact = norms[candidates] - 2 * (points[candidates] * rows[:, None]).sum(dim=2)
-        nearest = exact.masked_fill(candidates == excluded[:, None], torch.inf).topk(count, largest=False)
-        distances[block], indices[block] = nearest.values.cpu(), candidates.gather(1, nearest.indices).cpu()
+    distances = np.empty((len(queries), count), np.float32)
+    indices = np.empty((len(queries), count), np.int32)
+    block_size = min(4096, MAX_HALF_BLOCK_ELEMENTS // len(points))
+    for block in split_range(len(queries), block_size):
+        rows = torch.from_numpy(queries[block]).to(device)
+        excluded = torch.from_numpy(self_indices[block]).to(device)
+        grouped_products = torch.addmm(offsets, (rows / scale).half(), columns).view(len(rows), -1, GROUP_SIZE)
+        groups = grouped_products.amax(dim=2).topk(min(candidate_count, grouped_products.shape[1])).indices
+        top_positions = grouped_products.take_along_dim(groups[..., None], 1).flatten(1).topk(candidate_count).indices
+        candidates = groups.gather(1, top_positions // GROUP_SIZE) * GROUP_SIZE + top_positions % GROUP_SIZE
+        exact_distances = norms[candidates] - 2 * (points[candidates] * rows[:, None]).sum(dim=2)
+        nearest = exact_distances.masked_fill(candidates == excluded[:, None], torch.inf).topk(count, largest=False)
+        distances[block] = nearest.values.cpu()
+        indices[block] = candidates.gather(1, nearest.indices).cpu()
     return distances, indices
 
 
@@ -42,26 +49,25 @@ def search_neighbors(reference_set: ReferenceSet, *, k: int, neighbor_count: int
     reference_count = reference_set.reference_count
     center, scale = reference_set.compute_standardization()
     points = torch.from_numpy((reference_set.points - center) / scale).to(device)
-    classes, ranks = (
-        torch.from_numpy(values).to(device) for values in (reference_set.classes, reference_set.clip_k(k))
-    )
+    classes = torch.from_numpy(reference_set.classes).to(device)
+    ranks = torch.from_numpy(reference_set.clip_k(k)).to(device)
     squared_norms = points.square().sum(dim=1)
     distances = np.full((len(points), neighbor_count), np.inf, np.float32)
-    indices, closer_counts = np.full(distances.shape, -1, np.int32), np.zeros(len(points), np.int64)
+    indices = np.full(distances.shape, -1, np.int32)
+    closer_counts = np.zeros(len(points), np.int64)
     for block_slice in split_range(len(points), max(1, MAX_BLOCK_ELEMENTS // reference_count)):
         # One matrix gives the radii and the counts, so the two cannot round differently.
-        block = torch.addmm(
-            squared_norms[:reference_count], points[block_slice], points[:reference_count].T, alpha=-2
-        ).add_(squared_norms[block_slice, None])
+        block = torch.addmm(squared_norms[:reference_count], points[block_slice], points[:reference_count].T, alpha=-2)
+        block.add_(squared_norms[block_slice, None])
         block[:, block_slice.start :].diagonal().fill_(torch.inf)
-        same_class = block.where(classes[:reference_count] == classes[block_slice, None], torch.inf).topk(
-            min(k, reference_count), largest=False
-        )
+        is_same_class = classes[:reference_count] == classes[block_slice, None]
+        same_class = block.where(is_same_class, torch.inf).topk(min(k, reference_count), largest=False)
+        del is_same_class  # it has as many elements as the block
         radii = same_class.values.gather(1, (ranks[block_slice, None] - 1).clamp(min=0))
         closer_counts[block_slice] = (block < radii).sum(dim=1).cpu().numpy()
         nearest_distances, nearest_indices = block.topk(min(neighbor_count, reference_count), largest=False)
-        distances[block_slice, : nearest_distances.shape[1]] = nearest_distances.clamp(min=0).cpu().numpy()
-        indices[block_slice, : nearest_distances.shape[1]] = (
-            nearest_indices.where(nearest_distances.isfinite(), -1).cpu().numpy()
-        )
+        nearest_indices = nearest_indices.where(nearest_distances.isfinite(), -1)
+        found_count = nearest_distances.shape[1]
+        distances[block_slice, :found_count] = nearest_distances.clamp(min=0).cpu().numpy()
+        indices[block_slice, :found_count] = nearest_indices.cpu().numpy()
     return NeighborGraph(indices, distances, closer_counts)

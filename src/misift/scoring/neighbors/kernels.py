@@ -21,9 +21,11 @@ def _insert_neighbor(distances: np.ndarray, indices: np.ndarray, row: int, dista
     """Insert a neighbor into a row's sorted list and return the list's largest distance."""
     slot = distances.shape[1] - 1
     while slot > 0 and distances[row, slot - 1] > distance:
-        distances[row, slot], indices[row, slot] = distances[row, slot - 1], indices[row, slot - 1]
+        distances[row, slot] = distances[row, slot - 1]
+        indices[row, slot] = indices[row, slot - 1]
         slot -= 1
-    distances[row, slot], indices[row, slot] = distance, index
+    distances[row, slot] = distance
+    indices[row, slot] = index
     return distances[row, -1]
 
 
@@ -38,10 +40,12 @@ def _count_inside_radii(
 ) -> tuple[int, int]:
     """Count the distances below the row's and each column's lower bound, and the near-ties and new neighbors."""
     lower_bound, upper_bound, max_distance = bounds
-    inside_count = candidate_count = 0
+    inside_count = 0
+    candidate_count = 0
     for column in range(len(tile_row)):
         distance = tile_row[column]
-        inside_row, inside_column = distance < lower_bound, distance < lower_bounds[column]
+        inside_row = distance < lower_bound
+        inside_column = distance < lower_bounds[column]
         inside_count += inside_row
         counts[column] += inside_column
         candidate_count += (
@@ -95,15 +99,16 @@ def scan_pairs(
     counts = np.zeros(len(points), np.int32)
     max_distances = distances[:, -1].copy()
     disabled = np.full(len(points), -np.inf, np.float32)
-    column_lower, column_upper, column_max = (
-        (lower_bounds, upper_bounds, max_distances) if is_symmetric else (disabled, disabled, disabled)
-    )
+    column_lower = lower_bounds if is_symmetric else disabled
+    column_upper = upper_bounds if is_symmetric else disabled
+    column_max = max_distances if is_symmetric else disabled
     mask = np.zeros(TILE_COLUMNS, np.uint8)
     words = mask.view(np.uint64)
     for block in range(len(blocks)):
         first, end = blocks[block]
         left = augmented[first:end] * np.float32(-2)
-        left[:, -2], left[:, -1] = 1, augmented[first:end, -2]
+        left[:, -2] = 1
+        left[:, -1] = augmented[first:end, -2]
         buffer = np.empty((end - first) * TILE_COLUMNS, np.float32)
         column_stop = stops[first:end].max()
         for offset in range(starts[first:end].min(), column_stop, TILE_COLUMNS):
@@ -111,26 +116,30 @@ def scan_pairs(
             tile = buffer[: (end - first) * width].reshape(end - first, width)
             np.dot(left, augmented[offset : offset + width].T, tile)
             for row in range(first, end):
-                start, stop = max(starts[row], offset), min(stops[row], offset + width)
+                start = max(starts[row], offset)
+                stop = min(stops[row], offset + width)
                 if start >= stop:
                     continue
                 tile_row = tile[row - first, start - offset : stop - offset]
                 bounds = (lower_bounds[row], upper_bounds[row], max_distances[row])
-                limits = column_lower[start:stop], column_upper[start:stop], column_max[start:stop]
+                tile_lower = column_lower[start:stop]
+                tile_upper = column_upper[start:stop]
+                tile_max = column_max[start:stop]
                 inside_count, candidate_count = _count_inside_radii(
-                    tile_row, bounds, limits[0], limits[1], limits[2], counts[start:stop]
+                    tile_row, bounds, tile_lower, tile_upper, tile_max, counts[start:stop]
                 )
                 counts[row] += inside_count
                 if candidate_count == 0:
                     continue
-                _mark_candidates(tile_row, bounds, limits[0], limits[1], limits[2], mask)
+                _mark_candidates(tile_row, bounds, tile_lower, tile_upper, tile_max, mask)
                 for word in range((len(tile_row) + 7) // 8):
                     if words[word] == 0:
                         continue
                     for position in range(word * 8, min(word * 8 + 8, len(tile_row))):
                         if mask[position] == 0:
                             continue
-                        distance, column = tile_row[position], start + position
+                        distance = tile_row[position]
+                        column = start + position
                         if lower_bounds[row] <= distance < upper_bounds[row]:
                             counts[row] += compute_exact_distance(points, row, column) < radii[row]
                         if column_lower[column] <= distance < column_upper[column]:
@@ -159,7 +168,8 @@ def compute_exact_radii(
     points: np.ndarray, rows: np.ndarray, candidates: np.ndarray, ranks: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Per row, the exact squared distance to the ranks-th nearest of its candidates, and how many are nearer."""
-    radii, closer_counts = np.zeros(len(rows)), np.zeros(len(rows), np.int64)
+    radii = np.zeros(len(rows))
+    closer_counts = np.zeros(len(rows), np.int64)
     for position, row in enumerate(rows):
         nearest = np.full((1, max(ranks[position], 1)), np.inf)
         unused = np.empty(nearest.shape, np.int32)
@@ -176,7 +186,7 @@ def compute_exact_radii(
 
 @njit(nogil=True, cache=True, locals={"count": int32})
 def _count_nearer(products: np.ndarray, norms: np.ndarray, max_distance: float) -> int:
-    """A vectorized pass that spares most rows the scalar one."""
+    """A vectorized pass that lets most rows skip the scalar one."""
     count = 0
     for column in range(len(norms)):
         count += norms[column] - np.float32(2) * products[column] < max_distance
