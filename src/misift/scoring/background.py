@@ -5,7 +5,9 @@ import pandas as pd
 
 from misift.system.parallel import map_in_threads, split_range
 
-MIN_PROBES, NEIGHBOR_COUNT, MAX_REFERENCE_BOXES = 20, 10, 5000
+MIN_PROBES = 20
+NEIGHBOR_COUNT = 10
+MAX_REFERENCE_BOXES = 5000
 MAX_BACKGROUND_SCORE = 0.55  # tuned on BCCD
 
 
@@ -23,11 +25,17 @@ def compute_background_scores(
     by_class = pd.Series(order).groupby(labels[order])
     quotas = np.maximum(5 * NEIGHBOR_COUNT, by_class.transform("size") * MAX_REFERENCE_BOXES / len(boxes))
     sample = order[by_class.cumcount() < quotas]
-    points, point_images = np.concatenate([boxes[sample], probes]), np.append(images[sample], images[len(boxes) :])
+    points = np.concatenate([boxes[sample], probes])
+    point_images = np.append(images[sample], images[len(boxes) :])
 
     def vote_block(block: slice) -> np.ndarray:
-        similarities = np.where(images[block, None] == point_images, -1, boxes[block] @ points.T)
-        return (np.argpartition(-similarities, NEIGHBOR_COUNT, axis=1)[:, :NEIGHBOR_COUNT] >= len(sample)).mean(axis=1)
+        is_same_image = images[block, None] == point_images
+        similarities = np.where(is_same_image, -1, boxes[block] @ points.T)
+        neighbors = np.argpartition(-similarities, NEIGHBOR_COUNT, axis=1)[:, :NEIGHBOR_COUNT]
+        is_probe = neighbors >= len(sample)
+        return is_probe.mean(axis=1)
 
-    votes = pd.Series(np.concatenate(map_in_threads(vote_block, split_range(len(boxes), 512))))
-    return (votes - votes.groupby(labels).transform("median")).clip(lower=0).to_numpy()
+    block_votes = map_in_threads(vote_block, split_range(len(boxes), 512))
+    votes = pd.Series(np.concatenate(block_votes))
+    class_medians = votes.groupby(labels).transform("median")
+    return (votes - class_medians).clip(lower=0).to_numpy()

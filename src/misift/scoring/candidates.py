@@ -14,7 +14,7 @@ MAX_CANDIDATES = 12
 @dataclass(frozen=True)
 class Candidates:
     classes: np.ndarray  # (rows, slots) class indices
-    multiplicity: np.ndarray  # (slots,) 1, except that with many classes the last slot stands for all unlisted ones
+    multiplicity: np.ndarray  # (slots,) 1, except that with many classes the last slot represents all unlisted ones
     class_count: int
 
     def select(self, rows: np.ndarray | slice) -> Candidates:
@@ -42,14 +42,16 @@ def select_candidates(
     reference_set: ReferenceSet, graph: NeighborGraph, points: np.ndarray, rng: np.random.Generator
 ) -> Candidates:
     """Each row's own label, its neighbors' classes and the nearest class means, and then one random other class."""
-    count, classes, sizes = reference_set.class_count, reference_set.classes, reference_set.class_sizes
-    if count <= MAX_CANDIDATES:
-        return Candidates(
-            np.tile(np.arange(count, dtype=np.int32), (len(points), 1)), np.ones(count, np.float32), count
-        )
-    means = np.add.reduceat(points[: reference_set.reference_count], sizes.cumsum() - sizes)
+    class_count = reference_set.class_count
+    classes = reference_set.classes
+    class_sizes = reference_set.class_sizes
+    if class_count <= MAX_CANDIDATES:
+        all_classes = np.tile(np.arange(class_count, dtype=np.int32), (len(points), 1))
+        return Candidates(all_classes, np.ones(class_count, np.float32), class_count)
+    class_starts = class_sizes.cumsum() - class_sizes
+    means = np.add.reduceat(points[: reference_set.reference_count], class_starts)
     means /= np.linalg.norm(means, axis=1, keepdims=True).clip(1e-12)
-    random_ranks = rng.integers(MAX_CANDIDATES - 1, count, len(points))
+    random_ranks = rng.integers(MAX_CANDIDATES - 1, class_count, len(points))
 
     def select_block(block: slice) -> np.ndarray:
         scores = points[block] @ means.T
@@ -59,8 +61,12 @@ def select_candidates(
             scores[rows, classes[neighbors]] += neighbors >= 0
         scores[rows, classes[block]] += 1e3 * (classes[block] >= 0)
         order = np.argpartition(-scores, MAX_CANDIDATES - 2, axis=1)
-        return np.column_stack([order[:, : MAX_CANDIDATES - 1], order[rows, random_ranks[block]]]).astype(np.int32)
+        top_classes = order[:, : MAX_CANDIDATES - 1]
+        random_classes = order[rows, random_ranks[block]]
+        return np.column_stack([top_classes, random_classes]).astype(np.int32)
 
-    blocks = map_in_threads(select_block, split_range(len(points), max(64, 2**20 // count)))
-    multiplicity = np.append(np.ones(MAX_CANDIDATES - 1), count - MAX_CANDIDATES + 1).astype(np.float32)
-    return Candidates(np.concatenate(blocks), multiplicity, count)
+    block_size = max(64, 2**20 // class_count)
+    blocks = map_in_threads(select_block, split_range(len(points), block_size))
+    unlisted_count = class_count - MAX_CANDIDATES + 1
+    multiplicity = np.append(np.ones(MAX_CANDIDATES - 1), unlisted_count).astype(np.float32)
+    return Candidates(np.concatenate(blocks), multiplicity, class_count)

@@ -1,4 +1,4 @@
-"""The tuned constants of scoring; see docs/method.md. Weak priors and resource limits stand beside their code."""
+"""The tuned constants of scoring; see docs/method.md. Weak priors and resource limits are in their modules."""
 
 from dataclasses import dataclass
 
@@ -16,10 +16,9 @@ class Constants:
 
     # Noise model: tuned for wrong decisions.
     rate_concentration: float = 3000.0  # pseudo-observations that tie a class's noise rate to the shared rate
-    confusion_linear: float = (
-        0.05  # the prior mean of inherent confusion is linear * overlap + quadratic * overlap ** 2
-    )
-    confusion_quadratic: float = 60.0  # for classes that run into each other; it falls to 1 with their separation
+    # The prior mean of inherent confusion is linear * overlap + quadratic * overlap ** 2.
+    confusion_linear: float = 0.05
+    confusion_quadratic: float = 60.0  # for overlapping classes; it falls to 1 with their separation
     confusion_floor: float = 0.5  # plus the error rate, times the squared overlaps: confusion that is never noise
     systematic_prior: float = 0.02  # the probability that a class is systematically given another's label
     errors_per_disagreement: float = 0.75  # the ensemble's true error rate per disagreement of two base estimators
@@ -37,7 +36,7 @@ class Constants:
     # Outliers: tuned on MNIST with warped images, and on CIFAR-10 mixed with other photographs.
     outlier_entropy: float = 0.72  # of the neighborhood's class probabilities, relative to the maximum
     outlier_information: float = 0.3  # of the neighborhood's `mi`, relative to the typical value
-    outlier_margin: float = 0.15  # of remoteness over typicality
+    outlier_margin: float = 0.15  # of the distance score over typicality
 
 
 CONSTANTS = Constants()

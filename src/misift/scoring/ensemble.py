@@ -20,8 +20,12 @@ from misift.system.memmap import allocate_array
 from misift.system.parallel import map_in_threads, split_range
 
 ESTIMATORS: tuple[Callable[[EstimatorInputs], Estimator], ...] = (NearestNeighbors, KernelRidge, ClassMeans)
-VOTE_OUTPUT, RIDGE_OUTPUT = 0, 2  # indices among the estimators' outputs
-SAMPLE_SIZE, MAX_FLOAT32_ROWS = 8192, 300_000
+# Indices among the estimators' outputs.
+VOTE_OUTPUT = 0
+RIDGE_OUTPUT = 2
+
+SAMPLE_SIZE = 8192
+MAX_FLOAT32_ROWS = 300_000
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,8 @@ class Ensemble:
             combined = weights.astype(np.float32) @ logits[:, block].reshape(len(weights), -1)
             combined = combined.reshape(-1, logits.shape[2])
             combined -= np.ascontiguousarray(combined.T).max(axis=0)[:, None]
-            probabilities[block] = normalize_rows(np.exp(combined.clip(-60, 0)) * self.candidates.multiplicity)
+            exponentials = np.exp(combined.clip(-60, 0))
+            probabilities[block] = normalize_rows(exponentials * self.candidates.multiplicity)
 
         map_in_threads(predict_block, split_range(len(probabilities)))
         return probabilities
@@ -72,7 +77,8 @@ class Ensemble:
         self, logits: np.ndarray, label_likelihoods: np.ndarray, noise_rate: float, initial: np.ndarray
     ) -> np.ndarray:
         """The MAP weights for cross-fitted `logits`, given P(given label | class) as (rows, slots)."""
-        flat, prior = logits.reshape(len(logits), -1), self.prior_weights
+        flat_logits = logits.reshape(len(logits), -1)
+        prior = self.prior_weights
         # Under heavy noise the soft labels are mostly the ensemble's own output, so the prior must weigh more.
         prior_rows = CONSTANTS.weight_prior_rows * (1 - noise_rate) ** 2 + 1
         precision = (2 + len(label_likelihoods) / prior_rows) / np.maximum(2 * prior, 1) ** 2
@@ -81,7 +87,8 @@ class Ensemble:
             probabilities = self.predict_probabilities(logits, weights)
             joint = probabilities * label_likelihoods
             likelihoods = sum_rows(joint)
-            gradient = flat @ (probabilities - joint / likelihoods[:, None]).ravel() + 2 * precision * (weights - prior)
+            residuals = probabilities - joint / likelihoods[:, None]
+            gradient = flat_logits @ residuals.ravel() + 2 * precision * (weights - prior)
             loss = -np.log(likelihoods).sum(dtype=np.float64) + precision @ (weights - prior) ** 2
             return loss / len(joint), gradient / len(joint)
 
@@ -98,25 +105,29 @@ def build_ensemble(
     rng: np.random.Generator,
 ) -> Ensemble:
     """`predictions` are (rows, classes) probabilities. To save memory, this overwrites `reference_set.points`."""
-    (center, scale), source, count = (
-        reference_set.compute_standardization(),
-        reference_set.points,
-        reference_set.reference_count,
-    )
+    center, scale = reference_set.compute_standardization()
+    source = reference_set.points
+    reference_count = reference_set.reference_count
     points = source if source.dtype == np.float32 else allocate_array(source.shape, np.float32)
     for block in split_range(len(points)):
         points[block] = (source[block] - center) / scale
-    sample = rng.permutation(count)[:SAMPLE_SIZE]
+    sample = rng.permutation(reference_count)[:SAMPLE_SIZE]
     points -= points[sample].mean(axis=0)
     points /= np.sqrt(np.square(points[sample]).sum(axis=1).mean()) or 1
     # Neighbors mostly share a class, so their differences estimate the within-class covariance without labels.
-    differences = points[sample] - points[graph.indices[sample, min(4, count - 2)]]
+    neighbors = graph.indices[sample, min(4, reference_count - 2)]
+    differences = points[sample] - points[neighbors]
     covariance = differences.T.astype(np.float64) @ differences / (2 * len(differences))
     covariance += (np.trace(covariance) + 1e-6) / len(covariance) * np.eye(len(covariance))
-    whitened = whiten_rows(points, covariance * np.sqrt(len(covariance)), allocate_array(points.shape, np.float32))
+    whitened = allocate_array(points.shape, np.float32)
+    whiten_rows(points, covariance * np.sqrt(len(covariance)), whitened)
     candidates = select_candidates(reference_set, graph, whitened, rng)
     inputs = EstimatorInputs(reference_set, graph, candidates, points, whitened, sample, k)
-    external = [ExternalPredictions(np.take_along_axis(table, candidates.classes, 1)) for table in predictions]
+    external_estimators = [
+        ExternalPredictions(np.take_along_axis(table, candidates.classes, 1)) for table in predictions
+    ]
     intercepts = Intercepts(candidates)
-    estimators = [*(build(inputs) for build in ESTIMATORS), *external, intercepts]
-    return Ensemble(replace(reference_set, points=np.empty((len(points), 0))), candidates, estimators, intercepts)
+    base_estimators = [build_estimator(inputs) for build_estimator in ESTIMATORS]
+    estimators = [*base_estimators, *external_estimators, intercepts]
+    without_points = replace(reference_set, points=np.empty((len(points), 0)))
+    return Ensemble(without_points, candidates, estimators, intercepts)

@@ -19,7 +19,9 @@ def compute_pointwise_mi(embeddings: Any, labels: Any, k: int) -> np.ndarray:
     if not isinstance(k, int | np.integer) or k < 1:
         raise InputError(f"k must be an integer of at least 1 (found: {k!r})")
     labels = parse_labels(labels)
-    reference_set, _, inverse_indices = build_reference_set(parse_embeddings(embeddings, len(labels)), labels)
+    embeddings = parse_embeddings(embeddings, len(labels))
+    reference_set, _, inverse_indices = build_reference_set(embeddings, labels)
+    del embeddings  # possibly a converted copy, as large as the input
     if reference_set.reference_count < 2:
         return np.full(len(labels), np.nan)
     graph = search_neighbors(reference_set, k=k, neighbor_count=0, is_approximate=False)
@@ -40,8 +42,11 @@ def search_neighbors(
 
 def compute_ksg_scores(reference_set: ReferenceSet, graph: NeighborGraph, k: int) -> np.ndarray:
     """digamma(k) + digamma(N) - digamma(n_x + 1) - digamma(N_y). A query counts as if it alone joined the reference."""
-    ranks, count = reference_set.clip_k(k), reference_set.reference_count
-    is_query = np.arange(len(ranks)) >= count
+    ranks = reference_set.clip_k(k)
+    reference_count = reference_set.reference_count
+    is_query = np.arange(len(ranks)) >= reference_count
     closer_counts = np.maximum(graph.closer_counts, ranks - 1)  # ties can leave fewer
-    maximum = digamma(count + is_query) - digamma(reference_set.class_sizes[reference_set.classes] + is_query)
-    return np.where(ranks > 0, maximum + (digamma(ranks.clip(1)) - digamma(closer_counts + 1)), np.nan)
+    class_sizes = reference_set.class_sizes[reference_set.classes]
+    max_scores = digamma(reference_count + is_query) - digamma(class_sizes + is_query)
+    neighbor_terms = digamma(ranks.clip(1)) - digamma(closer_counts + 1)
+    return np.where(ranks > 0, max_scores + neighbor_terms, np.nan)

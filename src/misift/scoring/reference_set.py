@@ -29,18 +29,23 @@ class ReferenceSet:
     def get_class_ranges(self) -> tuple[np.ndarray, np.ndarray]:
         """For each row, the start and stop index of the reference rows of its class."""
         sorted_classes = self.classes[: self.reference_count]
-        return np.searchsorted(sorted_classes, self.classes), np.searchsorted(sorted_classes, self.classes, "right")
+        starts = np.searchsorted(sorted_classes, self.classes)
+        stops = np.searchsorted(sorted_classes, self.classes, "right")
+        return starts, stops
 
     def clip_k(self, k: int) -> np.ndarray:
         """For each row, `k` limited to the number of other reference rows in its class."""
         starts, stops = self.get_class_ranges()
-        return np.minimum(k, stops - starts - (np.arange(len(starts)) < self.reference_count))
+        is_reference = np.arange(len(starts)) < self.reference_count
+        return np.minimum(k, stops - starts - is_reference)
 
     def compute_standardization(self) -> tuple[np.ndarray, float]:
         """A center and a scale that keep float32 arithmetic on the points accurate."""
         points = self.points[: self.reference_count]
-        center = np.median(points[:: max(1, len(points) // 2048)].astype(np.float64), axis=0)
-        return center, float(np.abs([points.max(axis=0) - center, points.min(axis=0) - center]).max()) or 1.0
+        stride = max(1, len(points) // 2048)
+        center = np.median(points[::stride].astype(np.float64), axis=0)
+        max_deviation = np.abs([points.max(axis=0) - center, points.min(axis=0) - center]).max()
+        return center, float(max_deviation) or 1.0
 
 
 @dataclass(frozen=True)
@@ -63,9 +68,11 @@ def build_reference_set(
     """
     content_ranks = _rank_by_content(embeddings)
     codes = pd.factorize(labels, sort=True)[0]
-    batches = np.where(codes < 0, np.iinfo(np.int8).max, 0 if batches is None else batches)
-    reference = np.flatnonzero(batches == 0)
-    reference_codes = pd.unique(codes[reference[np.lexsort((codes[reference], content_ranks[reference]))]])
+    labeled_batches = 0 if batches is None else batches
+    batches = np.where(codes < 0, np.iinfo(np.int8).max, labeled_batches)
+    reference_rows = np.flatnonzero(batches == 0)
+    reference_rows = reference_rows[np.lexsort((codes[reference_rows], content_ranks[reference_rows]))]
+    reference_codes = pd.unique(codes[reference_rows])
     class_indices = np.full(codes.max(initial=0) + 2, -1)
     class_indices[reference_codes] = np.arange(len(reference_codes))
     classes = class_indices[codes]
@@ -74,19 +81,18 @@ def build_reference_set(
     if groups is not None and len(groups):
         copies = np.flatnonzero(pd.Series(groups).duplicated(keep=False))
         copies = copies[np.argsort(content_ranks[copies])]
-        # The most ordinary copy stands for its group: not the screenshot, or the one with a border.
+        # The copy nearest to the mean represents its group, which avoids screenshots and added borders.
         center = embeddings.mean(axis=0, dtype=np.float64)
-        distances = pd.Series([np.square(embeddings[row] - center).sum() for row in copies], copies, np.float32)
+        squared_distances = [np.square(embeddings[row] - center).sum() for row in copies]
+        distances = pd.Series(squared_distances, copies, np.float32)
         representatives[copies] = distances.groupby([groups[copies], keys[copies]]).transform("idxmin")
     keys = keys * len(content_ranks) + content_ranks[representatives]
     _, first_indices, inverse_indices = np.unique(keys, return_index=True, return_inverse=True)
     first_indices = representatives[first_indices]
-    points, reference_count = gather_rows((embeddings, first_indices)), int((batches[first_indices] == 0).sum())
-    return (
-        ReferenceSet(points, classes[first_indices], reference_count, len(reference_codes)),
-        first_indices,
-        inverse_indices,
-    )
+    points = gather_rows((embeddings, first_indices))
+    reference_count = int((batches[first_indices] == 0).sum())
+    reference_set = ReferenceSet(points, classes[first_indices], reference_count, len(reference_codes))
+    return reference_set, first_indices, inverse_indices
 
 
 def _rank_by_content(embeddings: np.ndarray) -> np.ndarray:

@@ -38,7 +38,8 @@ class Estimator(Protocol):
 
 def whiten_rows(rows: np.ndarray, covariance: np.ndarray, out: np.ndarray) -> np.ndarray:
     """Map `rows` into `out`, which may be the same array, so that `covariance` becomes the identity."""
-    inverse = linalg.lapack.dtrtri(linalg.cholesky(covariance))[0].astype(np.float32)
+    cholesky_factor = linalg.cholesky(covariance)
+    inverse = linalg.lapack.dtrtri(cholesky_factor)[0].astype(np.float32)
 
     def transform_block(block: slice) -> None:
         for columns in reversed(split_range(len(inverse), 192)):  # the inverse is triangular, which halves the work

@@ -12,16 +12,15 @@ class ClassMeans:
     prior_weights = (0.15, 0.0)
 
     def __init__(self, inputs: EstimatorInputs) -> None:
-        self.points, self.candidates, self.class_sizes = (
-            inputs.whitened,
-            inputs.candidates,
-            inputs.reference_set.class_sizes,
-        )
+        self.points = inputs.whitened
+        self.candidates = inputs.candidates
+        self.class_sizes = inputs.reference_set.class_sizes
 
     def fit(self, soft_labels: np.ndarray) -> Predictor:
         classes = self.candidates.classes
         sums, weights = sum_by_class(self.points, classes, soft_labels, self.candidates.class_count)
-        shrinkage, sum_norms = np.log((self.class_sizes + 5) / (weights + 5)), np.square(sums, dtype=float).sum(axis=1)
+        shrinkage = np.log((self.class_sizes + 5) / (weights + 5))
+        sum_norms = np.square(sums, dtype=float).sum(axis=1)
 
         def predict_logits(rows: np.ndarray, out: np.ndarray) -> None:
             predict_class_means(self.points, rows, classes, soft_labels, sums, sum_norms, weights, out[0])

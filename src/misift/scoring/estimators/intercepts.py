@@ -13,7 +13,8 @@ class Intercepts:
     prior_weights = (1.0,)
 
     def __init__(self, candidates: Candidates) -> None:
-        self.classes, self.values = candidates.classes, np.zeros(candidates.class_count, np.float32)
+        self.classes = candidates.classes
+        self.values = np.zeros(candidates.class_count, np.float32)
 
     def fit(self, soft_labels: np.ndarray) -> Predictor:
         """The intercepts do not depend on `soft_labels`, and a predictor follows each later `update`."""
@@ -29,10 +30,11 @@ class Intercepts:
 
         Between separated classes, asymmetric errors are more likely noise than bias, so the prior is then tighter.
         """
-        precision = PRIOR_PRECISION + separation * (len(rows) / len(self.values) / SMALL_CLASS_SIZE) ** 2
+        mean_class_size = len(rows) / len(self.values)
+        precision = PRIOR_PRECISION + separation * (mean_class_size / SMALL_CLASS_SIZE) ** 2
         residuals = normalize_rows(probabilities * label_likelihoods) - probabilities
-        gradient, curvature = (
-            np.bincount(self.classes[rows].ravel(), values.ravel(), len(self.values))
-            for values in (residuals, probabilities * (1 - probabilities))
-        )
+        variances = probabilities * (1 - probabilities)
+        classes = self.classes[rows].ravel()
+        gradient = np.bincount(classes, residuals.ravel(), len(self.values))
+        curvature = np.bincount(classes, variances.ravel(), len(self.values))
         self.values += (gradient - precision * self.values) / (2 * curvature + precision)

@@ -7,8 +7,10 @@ from misift.scoring.estimators.base import EstimatorInputs, Predictor, whiten_ro
 from misift.scoring.estimators.kernels import predict_ridge, sum_by_class
 from misift.system.parallel import map_in_threads, split_range
 
-# Limits of time and memory: rows x landmarks^2 for up to 64 dimensions, rows x landmarks, and landmarks.
-MAX_OPERATIONS, MAX_VALUES, MAX_LANDMARKS = 1.6e10, 8e7, 1536
+# Limits of time and memory.
+MAX_OPERATIONS = 1.6e10  # rows x landmarks^2, for up to 64 dimensions
+MAX_VALUES = 8e7  # rows x landmarks
+MAX_LANDMARKS = 1536
 
 
 class KernelRidge:
@@ -17,10 +19,15 @@ class KernelRidge:
     prior_weights = (3.0, 0.6)
 
     def __init__(self, inputs: EstimatorInputs) -> None:
-        points, count, self.candidates = inputs.points, inputs.reference_set.reference_count, inputs.candidates
-        limit = min(np.sqrt(MAX_OPERATIONS * max(1, points.shape[1] / 64) / count), MAX_VALUES / count)
-        landmarks = points[inputs.sample_indices[: int(np.clip(limit, 64, MAX_LANDMARKS))]]
-        basis, landmark_norms = np.empty((len(points), len(landmarks)), np.float32), np.square(landmarks).sum(axis=1)
+        points = inputs.points
+        reference_count = inputs.reference_set.reference_count
+        self.candidates = inputs.candidates
+        time_limit = np.sqrt(MAX_OPERATIONS * max(1, points.shape[1] / 64) / reference_count)
+        memory_limit = MAX_VALUES / reference_count
+        landmark_count = int(np.clip(min(time_limit, memory_limit), 64, MAX_LANDMARKS))
+        landmarks = points[inputs.sample_indices[:landmark_count]]
+        basis = np.empty((len(points), len(landmarks)), np.float32)
+        landmark_norms = np.square(landmarks).sum(axis=1)
 
         def evaluate_kernel(rows: np.ndarray) -> np.ndarray:
             exponents = 2 * rows @ landmarks.T
@@ -32,12 +39,14 @@ class KernelRidge:
         def fill_block(block: slice) -> np.ndarray:
             gram = np.zeros((len(landmarks), len(landmarks)))
             for part in split_range(block.stop - block.start, 2048):
-                features = basis[block][part] = evaluate_kernel(points[block][part])
-                features = features[: max(0, count - block.start - part.start)]
+                features = evaluate_kernel(points[block][part])
+                basis[block][part] = features
+                features = features[: max(0, reference_count - block.start - part.start)]
                 gram += features.T @ features
             return gram
 
-        gram = sum(map_in_threads(fill_block, split_range(len(points), max(1024, count // 16))))
+        blocks = split_range(len(points), max(1024, reference_count // 16))
+        gram = sum(map_in_threads(fill_block, blocks))
         jitter = 2e-6 * np.trace(gram) / np.sqrt(len(landmarks)) + 1e-4  # bounds the float32 error of the products
         regularizer = CONSTANTS.ridge_penalty * evaluate_kernel(landmarks) + jitter * np.eye(len(landmarks))
         self.basis = whiten_rows(basis, gram + regularizer, basis)
