@@ -10,7 +10,8 @@ def detect_keypoints(gray: np.ndarray) -> np.ndarray:
     """Records of `KEYPOINT_DTYPE` for a uint8 image, the largest features first."""
     import cv2
 
-    points, descriptors = cv2.SIFT.create(MAX_KEYPOINTS, 3, 0.01, 15).detectAndCompute(gray, None)
+    detector = cv2.SIFT.create(MAX_KEYPOINTS, 3, 0.01, 15)
+    points, descriptors = detector.detectAndCompute(gray, None)
     if not points:
         return np.zeros(0, KEYPOINT_DTYPE)
     # A descriptor is a grid of (4, 4) orientation histograms. Reflection reverses the grid's rows and the orientations.
@@ -22,4 +23,5 @@ def detect_keypoints(gray: np.ndarray) -> np.ndarray:
     keypoints = np.empty(len(points), KEYPOINT_DTYPE)
     keypoints["descriptor"] = np.packbits(bits.reshape(len(bits), -1), axis=1).view("<u8")
     keypoints["position"] = np.asarray(cv2.KeyPoint.convert(points)) - 0.25  # the bias of SIFT's initial upsampling
-    return keypoints[np.argsort([-point.size for point in points], kind="stable")][:MAX_KEYPOINTS]
+    order = np.argsort([-point.size for point in points], kind="stable")
+    return keypoints[order][:MAX_KEYPOINTS]
