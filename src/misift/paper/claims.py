@@ -10,7 +10,9 @@ from misift.paper.results import ScenarioResult
 MEAN_TOLERANCE = 0.05
 MIN_NEGATIVE_FRACTION = 0.95
 MIN_ACCURACY_GAIN = 12  # percentage points; the paper reports 15
-MAX_LOW_RATIO, MIN_STABLE_RATIO = 0.5, 0.8  # mean score of changed images / mean score of unchanged images
+# Limits on the mean score of changed images over the mean score of unchanged images.
+MAX_LOW_RATIO = 0.5
+MIN_STABLE_RATIO = 0.8
 
 
 def evaluate_claims(results: list[ScenarioResult]) -> list[dict[str, Any]]:
@@ -23,9 +25,10 @@ def evaluate_claims(results: list[ScenarioResult]) -> list[dict[str, Any]]:
     flip_results = {result.flip_rate: result for result in results if result.flip_rate and "auroc" in result.metrics}
     for rate, paper_mean in ((0.2, 1.22), (0.5, 0.53)):
         if rate in flip_results:
-            mean, ceiling = (flip_results[rate].metrics[key] for key in ("mean_mi", "ceiling"))
+            mean = flip_results[rate].metrics["mean_mi"]
+            upper_bound = flip_results[rate].metrics["ceiling"]
             claim = f"Mean score with {rate:.0%} of labels flipped (within {MEAN_TOLERANCE})"
-            measured = f"{mean:.3f}; the flip matrix allows at most {ceiling:.3f}"
+            measured = f"{mean:.3f}; the flip matrix allows at most {upper_bound:.3f}"
             add_claim(claim, str(paper_mean), measured, abs(mean - paper_mean) <= MEAN_TOLERANCE)
     for rate, result in flip_results.items():
         fraction = result.metrics["negative_score"]["recall"]
@@ -37,9 +40,10 @@ def evaluate_claims(results: list[ScenarioResult]) -> list[dict[str, Any]]:
             for rate, result in flip_results.items()
         }
         rate = max(gains, key=lambda rate: gains[rate].max())
-        measured = f"{gains[rate].max():.1f} points, at {rate:.0%} flips with {gains[rate].idxmax():.0%} kept"
+        max_gain = gains[rate].max()
+        measured = f"{max_gain:.1f} points, at {rate:.0%} flips with {gains[rate].idxmax():.0%} kept"
         claim = f"Top selection beats random selection (best gain at least {MIN_ACCURACY_GAIN} points)"
-        add_claim(claim, "up to 15 points", measured, gains[rate].max() >= MIN_ACCURACY_GAIN)
+        add_claim(claim, "up to 15 points", measured, max_gain >= MIN_ACCURACY_GAIN)
         losses = [
             (result.curves["random"] - result.curves["bottom global"]).drop(1.0, errors="ignore").mean()
             for result in flip_results.values()
@@ -52,8 +56,10 @@ def evaluate_claims(results: list[ScenarioResult]) -> list[dict[str, Any]]:
     claim = "Per-class selection is steadier (accuracy varies less over the shares, in most scenarios)"
     add_claim(claim, "more stable", f"in {stable_count} of {len(results)} scenarios", stable_count > len(results) / 2)
     for result in results:
-        if (kind := result.image_noise) and "auroc" in result.metrics:
-            changed_mean, unchanged_mean = result.metrics["mean_mi_changed"], result.metrics["mean_mi_untouched"]
+        kind = result.image_noise
+        if kind and "auroc" in result.metrics:
+            changed_mean = result.metrics["mean_mi_changed"]
+            unchanged_mean = result.metrics["mean_mi_untouched"]
             measured = f"{changed_mean:.2f} against {unchanged_mean:.2f} ({changed_mean / unchanged_mean:.0%})"
             if kind == "strong warps":
                 claim = f"Images with {kind} score low (under {MAX_LOW_RATIO:.0%} of the untouched mean)"
@@ -74,10 +80,15 @@ def render_claims_page(
     def format_row(result: ScenarioResult) -> dict[str, str]:
         flat_metrics = pd.json_normalize(result.metrics).iloc[0]
         columns = {
-            "Mean score": "mean_mi", "Ceiling": "ceiling", "AUROC": "auroc", "Average precision": "average_precision",
-            "F1, `mi < 0`": "negative_score.f1", "F1, verdict": "verdict.f1", "Changed rows dropped": "verdict.recall",
+            "Mean score": "mean_mi",
+            "Ceiling": "ceiling",
+            "AUROC": "auroc",
+            "Average precision": "average_precision",
+            "F1, `mi < 0`": "negative_score.f1",
+            "F1, verdict": "verdict.f1",
+            "Changed rows dropped": "verdict.recall",
             "Untouched rows dropped": "untouched_dropped",
-        }  # fmt: skip
+        }
         cells = {title: f"{flat_metrics[key]:.3f}" if key in flat_metrics else "" for title, key in columns.items()}
         accuracies = " / ".join(f"{value:.1f}" for value in result.metrics["accuracy"].values())
         return {"Scenario": result.name, **cells, "Accuracy: all / clean / verdict": accuracies}
@@ -86,6 +97,7 @@ def render_claims_page(
         {key.capitalize(): value for key, value in claim.items()} | {"Holds": "yes" if claim["holds"] else "**no**"}
         for claim in claims
     ]
+    scenario_rows = [format_row(result) for result in results]
     image_links = "\n\n".join(f"![{name.removesuffix('.png')}](../reports/figures/{name})" for name in figures)
     return f"""# The paper's claims
 
@@ -101,7 +113,7 @@ Detection counts every changed row as a positive, so low figures are the right o
 warps. Accuracy is that of logistic regression on the clean test set, in percent, after training on all the noisy data,
 on the truly clean rows, and on the rows that misift keeps.
 
-{format_markdown_table([format_row(result) for result in results])}
+{format_markdown_table(scenario_rows)}
 
 ## Figures
 

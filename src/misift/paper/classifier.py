@@ -24,18 +24,23 @@ def compute_accuracies(
 ) -> list[list[float]]:
     """The test accuracy after training on each array of row indices in `chains`. Each fit warm-starts the next."""
     class_names, classes = np.unique(labels, return_inverse=True)
-    pixels, test_pixels = (values.reshape(len(values), -1) / np.float32(255) for values in (images, test_images))
+    pixels = images.reshape(len(images), -1) / np.float32(255)
+    test_pixels = test_images.reshape(len(test_images), -1) / np.float32(255)
     center = pixels.mean(axis=0)
     pixels -= center
     eigenvalues, eigenvectors = np.linalg.eigh((pixels.T @ pixels).astype(np.float64))
     eigenvectors = eigenvectors[:, eigenvalues * c > 0.05].astype(np.float32)  # the penalty zeroes the other weights
-    features, test_features = (
-        np.column_stack([values @ eigenvectors, np.ones(len(values), np.float32)])
-        for values in (pixels, test_pixels - center)
-    )
+
+    def project_pixels(centered_pixels: np.ndarray) -> np.ndarray:
+        """The coordinates on the principal axes, and a constant column for the intercept."""
+        return np.column_stack([centered_pixels @ eigenvectors, np.ones(len(centered_pixels), np.float32)])
+
+    features = project_pixels(pixels)
+    test_features = project_pixels(test_pixels - center)
 
     def evaluate_chain(chain: list[np.ndarray]) -> list[float]:
-        weights, accuracies = np.zeros((len(class_names), features.shape[1])), []
+        weights = np.zeros((len(class_names), features.shape[1]))
+        accuracies = []
         for rows in map(np.sort, chain):
             present_classes, targets = np.unique(classes[rows], return_inverse=True)
             if len(present_classes) > 1:
@@ -50,7 +55,8 @@ def compute_accuracies(
 
 def _fit_weights(features: np.ndarray, targets: np.ndarray, weights: np.ndarray, c: float) -> np.ndarray:
     # With two classes scikit-learn fits one weight vector, which is two opposite ones under twice the penalty.
-    penalty = np.append(np.full(features.shape[1] - 1, (2 if len(weights) == 2 else 1) / c), 0)
+    weight_penalty = (2 if len(weights) == 2 else 1) / c
+    penalty = np.append(np.full(features.shape[1] - 1, weight_penalty), 0)  # the intercept is not penalized
     blocks = [
         (features[row_slice], targets[row_slice], np.arange(row_slice.stop - row_slice.start))
         for row_slice in split_range(len(features), BLOCK_SIZE)
@@ -63,20 +69,25 @@ def _fit_weights(features: np.ndarray, targets: np.ndarray, weights: np.ndarray,
 
     def compute_loss_and_gradient(scaled_weights: np.ndarray, scale: np.ndarray) -> tuple[float, np.ndarray]:
         current_weights = scaled_weights.reshape(scale.shape) * scale
-        float32_weights, loss, gradient = current_weights.astype(np.float32), 0.0, np.zeros(scale.shape, np.float32)
+        float32_weights = current_weights.astype(np.float32)
+        loss = 0.0
+        gradient = np.zeros(scale.shape, np.float32)
         for block, block_targets, rows in blocks:
             residual = predict_probabilities(block, float32_weights)
             loss -= float(np.log(residual[block_targets, rows]).sum())
             residual[block_targets, rows] -= 1
             gradient += residual @ block
-        return loss + (penalty * current_weights**2).sum() / 2, ((gradient + penalty * current_weights) * scale).ravel()
+        penalized_loss = loss + (penalty * current_weights**2).sum() / 2
+        scaled_gradient = (gradient + penalty * current_weights) * scale
+        return penalized_loss, scaled_gradient.ravel()
 
     # The curvature changes most in the first iterations, so the preconditioner is recomputed after them.
     for max_iterations in (6, 14, 300):
         sample = features[:: max(1, len(features) // 8192)]
         probabilities = predict_probabilities(sample, weights.astype(np.float32))
         curvature = (probabilities * (1 - probabilities)) @ sample**2 * (len(features) / len(sample))
-        scale, options = (curvature + penalty + 1) ** -0.5, {"maxiter": max_iterations, "ftol": TOLERANCE}
+        scale = (curvature + penalty + 1) ** -0.5
+        options = {"maxiter": max_iterations, "ftol": TOLERANCE}
         start = (weights / scale).ravel()
         result = minimize(compute_loss_and_gradient, start, (scale,), "L-BFGS-B", jac=True, options=options)
         weights = result.x.reshape(scale.shape) * scale

@@ -15,14 +15,15 @@ from misift.system.files import replace_json, write_atomically
 def publish_results(params: Params) -> list[dict[str, Any]]:
     """Write reports/figures, reports/claims.json and docs/paper.md, and return the claims."""
     results = [ScenarioResult.read(name, scenario) for name, scenario in params.scenarios.items()]
-    figures, claims = dict(draw_figures(results, np.load(DATASET)["x_train"])), evaluate_claims(results)
+    images = np.load(DATASET)["x_train"]
+    figures = dict(draw_figures(results, images))
+    claims = evaluate_claims(results)
     with write_atomically(Path("reports/figures")) as staging_path:
         staging_path.mkdir()
         for name, figure in figures.items():
             figure.savefig(staging_path / name, dpi=90, metadata={"Software": None})
     replace_json(Path("reports/claims.json"), claims)
+    page = render_claims_page(claims, results, params.dataset, list(figures))
     with write_atomically(Path("docs/paper.md")) as staging_path:
-        staging_path.write_text(
-            render_claims_page(claims, results, params.dataset, list(figures)), "utf-8", newline="\n"
-        )
+        staging_path.write_text(page, "utf-8", newline="\n")
     return claims

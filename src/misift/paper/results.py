@@ -12,11 +12,9 @@ from misift.paper.params import Scenario
 from misift.system.files import read_json, replace_json, write_atomically
 
 DATASET = Path("data/dataset.npz")
-ARTIFACT_DIRECTORY, METRICS_DIRECTORY, CURVES_DIRECTORY = (
-    Path("data/scenarios"),
-    Path("reports/metrics"),
-    Path("reports/curves"),
-)
+ARTIFACT_DIRECTORY = Path("data/scenarios")
+METRICS_DIRECTORY = Path("reports/metrics")
+CURVES_DIRECTORY = Path("reports/curves")
 
 
 def write_scenario_result(
@@ -33,9 +31,8 @@ def write_scenario_result(
         for file_name, path in artifacts.items():
             shutil.copyfile(path, staging_path / file_name)
         np.save(staging_path / "embeddings.npy", embeddings)
-        scores[["label", "mi", "p_mislabeled", "suggested_label", "verdict", "keep", "changed"]].to_parquet(
-            staging_path / "scores.parquet"
-        )
+        columns = ["label", "mi", "p_mislabeled", "suggested_label", "verdict", "keep", "changed"]
+        scores[columns].to_parquet(staging_path / "scores.parquet")
     replace_json(METRICS_DIRECTORY / f"{name}.json", metrics)
     with write_atomically(CURVES_DIRECTORY / f"{name}.csv") as staging_path:
         curves.to_csv(staging_path, lineterminator="\n")
@@ -50,18 +47,17 @@ class ScenarioResult:
 
     @classmethod
     def read(cls, name: str, scenario: Scenario) -> ScenarioResult:
-        return cls(
-            name,
-            scenario,
-            read_json(METRICS_DIRECTORY / f"{name}.json"),
-            pd.read_csv(CURVES_DIRECTORY / f"{name}.csv", index_col="share"),
-        )
+        metrics = read_json(METRICS_DIRECTORY / f"{name}.json")
+        curves = pd.read_csv(CURVES_DIRECTORY / f"{name}.csv", index_col="share")
+        return cls(name, scenario, metrics, curves)
 
     @property
     def flip_rate(self) -> float | None:
         """The rate, if uniform label flips are the scenario's only noise."""
         kinds = self.scenario.model_dump(exclude_none=True)
-        return kinds.get("flip", {"rate": 0})["rate"] if set(kinds) <= {"flip"} else None
+        if not kinds:
+            return 0
+        return kinds["flip"]["rate"] if set(kinds) == {"flip"} else None
 
     @property
     def image_noise(self) -> str | None:

@@ -48,8 +48,11 @@ def warp_images(
     for row, image in enumerate(images):
         angle, shear_angle = np.radians(rng.uniform(-1, 1, 2) * (degrees, shear))
         rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-        inverse = np.linalg.inv(rng.uniform(*scale) * rotation @ [[1, -np.tan(shear_angle)], [0, 1]])
-        offset = center - inverse @ (center + rng.uniform(-shift, shift, 2) * size)
+        shear_matrix = [[1, -np.tan(shear_angle)], [0, 1]]
+        scale_factor = rng.uniform(*scale)
+        inverse = np.linalg.inv(scale_factor * rotation @ shear_matrix)
+        translation = rng.uniform(-shift, shift, 2) * size
+        offset = center - inverse @ (center + translation)
         matrix = np.column_stack([inverse, offset]).ravel().tolist()
         warped[row] = Image.fromarray(image).transform(size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)
     return warped
@@ -60,18 +63,20 @@ def inject_noise(
 ) -> dict[str, np.ndarray]:
     """The noisy `labels`, the mask of `altered` images, and those `images`. `scenario` is as in params.yaml."""
     # One random stream per kind, so that scenarios that share a kind change the same rows in the same way.
-    streams = dict(zip(("flip", "pair_flip", "warp", "gaussian"), np.random.default_rng(seed).spawn(4), strict=True))
-    images, is_altered = images.copy(), np.zeros(len(images), bool)
+    kinds = ("flip", "pair_flip", "warp", "gaussian")
+    streams = dict(zip(kinds, np.random.default_rng(seed).spawn(len(kinds)), strict=True))
+    images = images.copy()
+    is_altered = np.zeros(len(images), bool)
     for kind, settings in scenario.items():
-        rng, options = streams[kind], {name: value for name, value in settings.items() if name != "rate"}
+        rng = streams[kind]
+        options = {name: value for name, value in settings.items() if name != "rate"}
         if kind in ("flip", "pair_flip"):
             labels = flip_labels(labels, settings["rate"], rng, pairs=kind == "pair_flip")
         else:
             mask = sample_row_mask(len(images), settings["rate"], rng)
-            images[mask] = (
-                warp_images(images[mask], rng, **options)
-                if kind == "warp"
-                else add_gaussian_noise(images[mask], options["factor"], rng)
-            )
+            if kind == "warp":
+                images[mask] = warp_images(images[mask], rng, **options)
+            else:
+                images[mask] = add_gaussian_noise(images[mask], options["factor"], rng)
             is_altered |= mask
     return {"labels": labels, "altered": is_altered, "images": images[is_altered]}
