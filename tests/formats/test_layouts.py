@@ -112,7 +112,7 @@ def test_two_configurations_are_refused_until_one_is_named(tmp_path):
 
 
 def test_a_dataset_card_gives_the_splits_and_the_export_has_one(tmp_path):
-    card = "---\nconfigs:\n- config_name: default\n  data_files:\n  - {split: train, path: a*}\n  - {split: test, path: b*}\n---\n"
+    card = "---\nconfigs:\n- data_files: [{split: train, path: a*}, {split: test, path: b*}]\n---\n"
     files = {f"{name}.parquet": SHARD.to_parquet() for name in "abc"}
     export = rewrite_source(write_files(tmp_path / "source", files | {"README.md": card}), tmp_path / "export")
     assert sorted(split for _, _, split in list_rows(export)) == ["test", "test", "train", "train"]
