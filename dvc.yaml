@@ -9,7 +9,9 @@ stages:
       - flows/download.py
       - flows/paper.py
       - src/misift/__init__.py
+      - src/misift/checks
       - src/misift/config.py
+      - src/misift/data
       - src/misift/demo.py
       - src/misift/encoders/__init__.py
       - src/misift/encoders/backbone.py
@@ -17,13 +19,22 @@ stages:
       - src/misift/encoders/pretrained.py
       - src/misift/encoders/vae.py
       - src/misift/errors.py
+      - src/misift/formats
+      - src/misift/imaging/__init__.py
+      - src/misift/imaging/decoding.py
+      - src/misift/imaging/headers.py
+      - src/misift/kinds
       - src/misift/orchestration
       - src/misift/paper/__init__.py
       - src/misift/paper/datasets.py
       - src/misift/paper/params.py
       - src/misift/paper/results.py
       - src/misift/schema
-      - src/misift/sources
+      - src/misift/scoring/__init__.py
+      - src/misift/scoring/background.py
+      - src/misift/scoring/reference_set.py
+      - src/misift/scoring/topics.py
+      - src/misift/storage
       - src/misift/synthetic
       - src/misift/system
       - tasks/__init__.py
@@ -38,16 +49,25 @@ stages:
       deps:
         - data/dataset.npz
         - flows/__init__.py
+        - flows/auditing.py
+        - flows/encoding.py
         - flows/experiment.py
+        - flows/features.py
         - flows/paper.py
-        - flows/steps.py
         - src/misift/__init__.py
-        - src/misift/auditing
+        - src/misift/auditing/__init__.py
+        - src/misift/auditing/evidence.py
+        - src/misift/auditing/planning.py
+        - src/misift/auditing/selection.py
+        - src/misift/auditing/verdicts.py
         - src/misift/checks
         - src/misift/config.py
+        - src/misift/data
         - src/misift/duplicates
         - src/misift/encoders
         - src/misift/errors.py
+        - src/misift/imaging
+        - src/misift/kinds
         - src/misift/orchestration
         - src/misift/paper/__init__.py
         - src/misift/paper/classifier.py
@@ -55,14 +75,18 @@ stages:
         - src/misift/paper/params.py
         - src/misift/paper/results.py
         - src/misift/results/__init__.py
+        - src/misift/results/export_plan.py
         - src/misift/results/summary.py
-        - src/misift/schema
+        - src/misift/schema/__init__.py
+        - src/misift/schema/embeddings.py
+        - src/misift/schema/labels.py
+        - src/misift/schema/samples.py
+        - src/misift/schema/splits.py
         - src/misift/scoring
-        - src/misift/sources/__init__.py
-        - src/misift/sources/dataset.py
-        - src/misift/sources/images.py
-        - src/misift/sources/mounts.py
-        - src/misift/sources/remote.py
+        - src/misift/storage/__init__.py
+        - src/misift/storage/file_types.py
+        - src/misift/storage/mounts.py
+        - src/misift/storage/remote.py
         - src/misift/synthetic
         - src/misift/system
         - tasks/__init__.py
@@ -93,12 +117,15 @@ stages:
       - flows/paper.py
       - src/misift/__init__.py
       - src/misift/config.py
+      - src/misift/data
       - src/misift/encoders/__init__.py
       - src/misift/encoders/backbone.py
       - src/misift/encoders/factory.py
       - src/misift/encoders/pretrained.py
       - src/misift/encoders/vae.py
       - src/misift/errors.py
+      - src/misift/imaging/__init__.py
+      - src/misift/imaging/decoding.py
       - src/misift/orchestration
       - src/misift/paper/__init__.py
       - src/misift/paper/claims.py
@@ -110,11 +137,10 @@ stages:
       - src/misift/schema/labels.py
       - src/misift/schema/samples.py
       - src/misift/schema/splits.py
-      - src/misift/sources/__init__.py
-      - src/misift/sources/dataset.py
-      - src/misift/sources/images.py
-      - src/misift/sources/mounts.py
-      - src/misift/sources/remote.py
+      - src/misift/storage/__init__.py
+      - src/misift/storage/file_types.py
+      - src/misift/storage/mounts.py
+      - src/misift/storage/remote.py
       - src/misift/system
       - tasks/__init__.py
       - tasks/figures.py
@@ -133,13 +159,15 @@ stages:
       - data/incoming
       - decisions.csv
       - flows/__init__.py
-      - flows/boxes.py
+      - flows/auditing.py
       - flows/browse.py
       - flows/clean.py
+      - flows/encoding.py
+      - flows/features.py
       - flows/ingest.py
+      - flows/maintenance.py
       - flows/schedule.py
       - flows/stage.py
-      - flows/steps.py
       - src/misift/__init__.py
       - src/misift/__main__.py
       - src/misift/api.py
@@ -147,16 +175,20 @@ stages:
       - src/misift/checks
       - src/misift/cli.py
       - src/misift/config.py
+      - src/misift/data
       - src/misift/demo.py
       - src/misift/duplicates
       - src/misift/encoders
       - src/misift/errors.py
+      - src/misift/formats
+      - src/misift/imaging
+      - src/misift/kinds
       - src/misift/orchestration
       - src/misift/results
       - src/misift/reviewing
       - src/misift/schema
       - src/misift/scoring
-      - src/misift/sources
+      - src/misift/storage
       - src/misift/store
       - src/misift/synthetic
       - src/misift/system

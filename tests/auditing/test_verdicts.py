@@ -45,14 +45,14 @@ def test_embeddings_without_information_leave_rows_unscored_and_kept(embeddings)
 
 
 def test_rare_and_tiny_classes_are_kept():
-    embeddings, labels = make_blobs(8000, spread=2.5)
+    embeddings, labels = make_blobs(8000, spread=3.2)
     rows = np.flatnonzero((labels < 3) | (np.arange(8000) < 80))
     labels = labels[rows]
     labels[-1] = 7
     is_flipped = np.isin(np.arange(len(rows)), np.flatnonzero(labels < 3)[:-1:20])
     labels[is_flipped] = (labels[is_flipped] + 1) % 3
     table = audit(embeddings[rows], labels)
-    assert (table["mi"][labels == 3] < 0).any() and table["keep"][labels == 3].all()
+    assert (table["label"] != table["suggested_label"])[labels == 3].any() and table["keep"][labels == 3].all()
     assert (table["verdict"][is_flipped] == "mislabeled").mean() > 0.8
     assert table.iloc[-1][["verdict", "keep"]].tolist() == ["unscored", True]
 

@@ -168,10 +168,10 @@ def test_deflate64_is_named(tmp_path):
 
 def test_zip_names_in_a_legacy_encoding_need_its_name(tmp_path):
     data = write_zip(tmp_path / "a.zip", {"NAME/a.jpg": PHOTOS[0], "dog/b.jpg": PHOTOS[1]}).read_bytes()
-    write_files(tmp_path, {"a.zip": data.replace(b"NAME/", "小猫/".encode("gbk"))})
+    write_files(tmp_path, {"a.zip": data.replace(b"NAME/", "猫咪/".encode("gbk"))})
     with pytest.raises(misift.InputError, match="--archive-encoding"):
         read_dataset(tmp_path / "a.zip")
-    assert [label for _, label, _ in list_rows(tmp_path / "a.zip", archive_encoding="gbk")] == ["dog", "小猫"]
+    assert [label for _, label, _ in list_rows(tmp_path / "a.zip", archive_encoding="gbk")] == ["dog", "猫咪"]
 
 
 def test_a_manifest_finds_files_whose_accents_are_decomposed(tmp_path):

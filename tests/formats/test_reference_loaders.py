@@ -275,7 +275,7 @@ def load_hugging_face(root):
         for row in part.cast_column("image", datasets.Image(decode=False)):
             data = row["image"]["bytes"] or Path(row["image"]["path"]).read_bytes()
             label = feature.int2str(row["label"]) if isinstance(feature, datasets.ClassLabel) else row["label"]
-            rows.append((compute_content_id(data), split.replace("validation", "val"), label))
+            rows.append((compute_content_id(data), {"validation": "val", "dev": "val"}.get(split, split), label))
     return sorted(rows)
 
 

@@ -24,7 +24,7 @@ def run(tmp_path):
 
 
 def type_decisions(path, decision, row_count=None):
-    issues = pd.read_csv(path, dtype=str)
+    issues = pd.read_csv(path, dtype=str, sep="[,;]", engine="python")
     issues.loc[issues.index[:row_count], "decision"] = decision
     issues.to_csv(path, index=False, sep=";")
 

@@ -33,7 +33,7 @@ def test_a_store_exports_as_it_did_and_converts(root):
     for version in "v1", "v2":
         misift.export(root / "store", root / f"new-{version}", version=version)
         assert read_tree(root / f"new-{version}") == read_tree(root / f"{version}-export")
-    assert misift.export(root / "store", root / "converted", format="coco").kept == 55
+    assert misift.export(root / "store", root / "converted", format="coco").kept == 54
     for version in "v3", "v4":
         with pytest.raises(misift.InputError, match="rejected or withdrawn"):
             misift.export(root / "store", root / "refused", version=version)
@@ -45,7 +45,7 @@ def test_its_rejected_version_opens_for_review_and_its_withdrawn_one_can_be_rest
         assert run.summary["version"] == "v4" and len(session.get_state({})["decisions"]) == 3
         assert len(session.find_similar(0, 3)) == 3
     run_command("misift", "accept", "v3", "--store", root / "store")
-    assert misift.export(root / "store", root / "export").kept == 63
+    assert misift.export(root / "store", root / "export").kept == 62
 
 
 def test_its_boxes_keep_their_identity_and_their_decisions_in_a_new_version_and_a_new_run(root):

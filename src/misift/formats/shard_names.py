@@ -77,8 +77,10 @@ def require_one_configuration(root: Path, file_names: Collection[str]) -> None:
 def find_shard_splits(root: Path, file_names: Collection[str]) -> list[str | None]:
     if configuration := read_configuration(root, file_names):
         return list(map(configuration.find_split, file_names))
-    splits = list(map(find_split_in_path, file_names))
-    if not any(splits):
-        return splits
-    matches = (re.fullmatch(NUMBERED_SHARD_PATTERN, name) for name in file_names)
-    return [split or (match and match[1]) for split, match in zip(splits, matches, strict=True)]
+    matches = [re.fullmatch(NUMBERED_SHARD_PATTERN, name) for name in file_names]
+    has_named_shards = any(match and is_split_name(match[1]) for match in matches)
+    # Beside train-00000-of-00001, any other name before the numbers is a split too.
+    return [
+        find_split_in_path(match[1]) or match[1] if has_named_shards and match else find_split_in_path(name)
+        for name, match in zip(file_names, matches, strict=True)
+    ]

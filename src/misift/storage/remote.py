@@ -3,6 +3,7 @@
 import errno
 import io
 import posixpath
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -86,13 +87,13 @@ def _request[Result](url: str, send: Callable[[Any], Result]) -> Result:
     from tenacity import Retrying, retry_if_not_exception_type, stop_after_attempt, wait_random_exponential
 
     filesystem = _get_filesystem(url.partition("://")[0])
-    is_transient = retry_if_not_exception_type((FileNotFoundError, FileExistsError, PermissionError))
+    is_transient = retry_if_not_exception_type((FileNotFoundError, PermissionError))
     retrying = Retrying(
         retry=is_transient, stop=stop_after_attempt(ATTEMPTS), wait=wait_random_exponential(0.2), reraise=True
     )
     try:
         return retrying(_send_request, send, filesystem)
-    except FileNotFoundError, FileExistsError:
+    except FileNotFoundError:
         raise
     except PermissionError as error:
         raise InputError(f"access to {url} is denied ({error}); check the credentials") from None
@@ -198,10 +199,19 @@ class RemoteMount(Mount):
     def lock_prefix(self) -> Iterator[None]:
         """Create an object that only one writer can create, and delete it after the block."""
         url = self.get_url(LOCK_NAME)
-        try:
-            _request(url, lambda filesystem: filesystem.pipe_file(url, b"", mode="create"))
-        except FileExistsError:
-            raise InputError(f"another export is writing to {self.root}; if none is running, delete {url}") from None
+        token = uuid.uuid4().hex.encode()
+
+        def claim_lock(filesystem: Any) -> bytes:
+            """Stores report a failed condition in different ways, and some have no conditional writes."""
+            try:
+                filesystem.pipe_file(url, token, mode="create")
+            except OSError:
+                if not filesystem.exists(url):
+                    filesystem.pipe_file(url, token)
+            return filesystem.cat_file(url)
+
+        if _request(url, claim_lock) != token:
+            raise InputError(f"another export is writing to {self.root}; if none is running, delete {url}")
         try:
             yield
         finally:

@@ -4,7 +4,7 @@ import json
 import posixpath
 from collections import Counter
 from collections.abc import Iterator
-from itertools import count
+from itertools import compress, count
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ from misift.formats.boxes.frames import normalize_images, parse_size
 from misift.formats.boxes.writing import write_images
 from misift.formats.location import Location
 from misift.formats.output_files import write_text
-from misift.formats.text import matches_content, read_text, report_malformed
+from misift.formats.text import map_files, matches_content, read_text, report_malformed
 from misift.schema.labels import disambiguate_class_names
 from misift.schema.splits import find_split_directory, find_split_in_path, is_held_out
 
@@ -38,11 +38,9 @@ OTHER_PREFIXES = ("captions_", "stuff_", "panoptic_")
 
 
 def _iter_documents(location: Location) -> Iterator[Path]:
-    image_stems = {posixpath.splitext(name)[0] for name in location.image_names}
-    for file in location.list_files(".json"):
-        is_sidecar = posixpath.splitext(location.get_name(file))[0] in image_stems
-        if not is_sidecar and matches_content(file, *DOCUMENT_PATTERNS):
-            yield file
+    files = location.list_files(".json")
+    is_document = map_files(lambda file: matches_content(file, *DOCUMENT_PATTERNS), files)
+    return compress(files, is_document)
 
 
 def find_annotations(location: Location) -> Path | None:
