@@ -142,3 +142,10 @@ def test_a_class_that_holds_most_rows_is_not_off_topic(majority_size, rate):
     table = audit(embeddings, labels)
     assert (table["verdict"] == "corrupted").sum() == 0
     assert (~table["keep"] & (labels == true_labels)).sum() <= 3
+
+
+def test_keeping_a_fraction_spares_the_largest_class():
+    embeddings, labels = make_blobs(1200, spread=2)
+    rows = (labels == 0) | (np.arange(1200) < 800)
+    table = audit(embeddings[rows], labels[rows], keep=0.6)
+    assert table["keep"].sum() == 540 and table.groupby("label")["keep"].mean().min() > 0.3

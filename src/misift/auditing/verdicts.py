@@ -24,7 +24,9 @@ def find_protected(labels: pd.Series, class_names: list[str] | None) -> np.ndarr
 
 
 def _select_top_fraction(table: pd.DataFrame, is_ranked: pd.Series, fraction: float, *, per_class: bool) -> np.ndarray:
+    """`mi` is at most -log(class prior), so by that score alone the largest classes would be dropped whole."""
     ranked = table[is_ranked]
+    ranked = ranked.assign(mi=ranked["mi"] - ranked.groupby("label")["mi"].transform("max"))
     classes = pd.factorize(ranked["label"])[0] if per_class else None
     positions = select_fraction(rank_by_score(ranked), fraction, classes=classes)
     return table.index.isin(ranked.index[positions])
