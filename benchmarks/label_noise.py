@@ -13,7 +13,8 @@ NOISE_KINDS = ("none", "uniform", "nearest", "instance")
 
 def inject_label_noise(name: str, kind: str, seed: int) -> np.ndarray:
     """The labels of a photo set, with `RATE` of them changed. `nearest` and `instance` use other embeddings."""
-    rng, (embeddings, labels) = np.random.default_rng(seed), load_embeddings(name, "fast")
+    rng = np.random.default_rng(seed)
+    embeddings, labels = load_embeddings(name, "fast")
     if kind == "none":
         return labels
     if kind == "uniform":
@@ -24,7 +25,8 @@ def inject_label_noise(name: str, kind: str, seed: int) -> np.ndarray:
         return np.where(sample_row_mask(len(labels), RATE, rng), nearest[labels], labels)
     confusions = cross_validate(load_embeddings(name, "resnet18")[0], labels, 10).astype(np.float64) + 1e-12
     confusions[np.arange(len(labels)), labels] = 0
-    totals, noisy = confusions.sum(axis=1), labels.copy()
+    totals = confusions.sum(axis=1)
+    noisy = labels.copy()
     for row in rng.choice(len(labels), round(RATE * len(labels)), replace=False, p=totals / totals.sum()):
         noisy[row] = rng.choice(confusions.shape[1], p=confusions[row] / totals[row])
     return noisy

@@ -39,7 +39,8 @@ def run_cleanlab(
     """cleanlab's flags in each configuration, and its error scores for each of `classifiers`: see `cross_validate`."""
     from cleanlab.filter import find_label_issues
 
-    flags, scores = [run_datalab(embeddings, labels)], []
+    flags = [run_datalab(embeddings, labels)]
+    scores = []
     for c in classifiers:
         probabilities = cross_validate(embeddings, labels, c)
         scores.append(-probabilities[np.arange(len(labels)), labels])

@@ -41,7 +41,8 @@ def _compute_accuracy(embeddings: np.ndarray, true_labels: np.ndarray, labels: n
 
 def _evaluate_case(name: str, kind: str, seed: int) -> list[dict]:
     """One record per entry of `GRID`."""
-    (embeddings, true_labels), labels = load_embeddings(name), inject_label_noise(name, kind, seed)
+    embeddings, true_labels = load_embeddings(name)
+    labels = inject_label_noise(name, kind, seed)
     is_wrong = labels != true_labels
     flags, scores = peers.run_cleanlab(embeddings, labels, (*PENALTIES, None))
     best_flags = min(flags, key=lambda flagged: (flagged != is_wrong).sum())

@@ -28,7 +28,8 @@ def _limit_class_sizes(data: Data, sizes: np.ndarray) -> Data:
 
 
 def _iter_cases() -> Iterator[Case]:
-    mnist, cifar100 = load_embeddings("mnist", "vae"), load_embeddings("cifar100")
+    mnist = load_embeddings("mnist", "vae")
+    cifar100 = load_embeddings("cifar100")
     yield from (_build_case("MNIST", mnist, rate) for rate in (0.05, 0.2, 0.5, 0.8))
     yield _build_case("MNIST", mnist, 0.3, pairs=True)
     yield _build_case("Fashion-MNIST", load_embeddings("fashion", "vae"), 0.2)
@@ -49,7 +50,8 @@ def _iter_cifar_cases() -> Iterator[Case]:
 def _evaluate(
     embeddings: np.ndarray, true_labels: np.ndarray, labels: np.ndarray, classifiers: tuple[float | None, ...]
 ) -> dict[str, float]:
-    table, is_wrong = misift.audit(embeddings, labels), labels != true_labels
+    table = misift.audit(embeddings, labels)
+    is_wrong = labels != true_labels
     is_dropped = ~table["keep"].to_numpy()
     bins = table.assign(is_wrong=is_wrong).groupby((table["p_mislabeled"] * 10).clip(upper=9) // 1)
     return {

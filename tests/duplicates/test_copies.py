@@ -67,7 +67,7 @@ def test_the_labels_of_identical_images_are_not_both_believed(tmp_path, tiny_enc
     assert pair["p_mislabeled"].sum() > 0.998 and pair["issues"].str.contains("label_conflict").all()
 
 
-def test_copies_do_not_vouch_for_each_others_label():
+def test_copies_do_not_leak_labels_to_each_other():
     rng, labels = np.random.default_rng(0), np.append(np.arange(200) % 2, [0] * 40)
     embeddings = rng.normal(size=(240, 8)) + 6 * labels[:, None] * np.eye(8)[0]
     embeddings[200:] = 6 * np.eye(8)[0] + 2.5 * np.eye(8)[1] + rng.normal(0, 0.01, (40, 8))  # class 1, labeled 0

@@ -48,10 +48,10 @@ def test_the_vote_weights_neighbors_by_rank(case):
 
 def test_the_ksg_output_has_the_papers_neighbor_count_for_the_given_label(case):
     ensemble, graph, logits, _ = case
-    own = logits[1][ensemble.candidates.classes == ensemble.reference_set.classes[:, None]]
+    label_logits = logits[1][ensemble.candidates.classes == ensemble.reference_set.classes[:, None]]
     is_listed = graph.closer_counts < 24
     assert is_listed.sum() > 30
-    np.testing.assert_allclose(own[is_listed], np.log(K / (graph.closer_counts[is_listed] + 1)), atol=1e-5)
+    np.testing.assert_allclose(label_logits[is_listed], np.log(K / (graph.closer_counts[is_listed] + 1)), atol=1e-5)
 
 
 @pytest.mark.parametrize("row", [0, 44, 89])

@@ -136,8 +136,9 @@ def test_the_approximate_search_is_close_to_the_exact_one(reference_set, monkeyp
 
 
 def test_the_half_precision_search_finds_the_nearest_neighbors():
-    points, own = np.random.default_rng(0).normal(size=(5001, 24)).astype("f") * 300, np.arange(200)
-    distances, indices = gpu.find_nearest(points[:200], own, points, 10, "cpu")
+    points = np.random.default_rng(0).normal(size=(5001, 24)).astype("f") * 300
+    query_indices = np.arange(200)
+    distances, indices = gpu.find_nearest(points[:200], query_indices, points, 10, "cpu")
     expected = np.square(points[:200, None] - points).sum(axis=2)
     assert np.array_equal(indices, expected.argsort(axis=1)[:, 1:11])
     assert np.allclose(distances + np.square(points[:200]).sum(axis=1, keepdims=True), np.sort(expected)[:, 1:11], 1e-3)

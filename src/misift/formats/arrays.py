@@ -42,16 +42,18 @@ type SplitArrays = dict[str, dict[str, tuple[str, np.ndarray]]]  # split -> role
 
 
 def read_dataset(location: Location) -> Dataset | None:
-    archives, is_directory = location.list_top_level({".npz"}), location.path.is_dir()
+    archives = location.list_top_level({".npz"})
+    is_directory = location.path.is_dir()
     if not archives and not (is_directory and location.list_top_level({".npy"})):
         return None
     path = archives[0] if archives else location.root
     if not location.images:
         return _read_arrays(path, location.source)
+    if len(archives) > 1:
+        return None
     with suppress(InputError):  # beside image files, arrays are the dataset only if they hold more samples
-        if len(archives) <= 1 and len((dataset := _read_arrays(path, location.source)).annotations) > len(
-            location.images
-        ):
+        dataset = _read_arrays(path, location.source)
+        if len(dataset.annotations) > len(location.images):
             location.skipped["image files beside the dataset"] += len(location.images)
             return dataset
     return None
@@ -88,11 +90,11 @@ def _assign_roles(arrays: dict[str, np.ndarray], columns: ColumnConfig, path: Pa
     for key, values in arrays.items():
         match = re.fullmatch(rf"(?:({SPLIT_PATTERN})_)?(.*?)(?:_({SPLIT_PATTERN}))?", key, re.IGNORECASE)
         assert match
-        split, stem = (match[1] or match[3] or "").lower(), match[2]
+        split = (match[1] or match[3] or "").lower()
+        stem = match[2]
         default_roles = (role for role, names in ARRAY_NAMES.items() if stem.lower() in names and not named.get(role))
-        role = next((role for role, name in named.items() if name in (key, stem)), None) or next(
-            default_roles, f"+{stem}"
-        )
+        named_role = next((role for role, name in named.items() if name in (key, stem)), None)
+        role = named_role or next(default_roles, f"+{stem}")
         if role in parts.setdefault(split, {}):
             raise InputError(
                 f"{path} has several arrays of {role} {listing}; name one with --label-column or --image-column"
@@ -120,7 +122,8 @@ def _read_arrays(path: Path, columns: ColumnConfig) -> Dataset:
         "main": main,
     }
     if main == "embeddings" or (values.ndim == 2 and not next(iter(names.values()))[main].lower().startswith("im")):
-        values, layout["embeddings"], layout["type"] = parse_embeddings(values), True, values.dtype.str
+        layout |= {"embeddings": True, "type": values.dtype.str}
+        values = parse_embeddings(values)
     else:
         layout |= describe_images(values)
     layout["others"] = {role: [array.dtype.str, array.shape[1:]] for role, array in stacked.items() if role != main}
@@ -171,8 +174,13 @@ def describe_images(images: np.ndarray) -> dict[str, Any]:
     if images.dtype == np.uint8:
         return {}
     ranges = [find_value_range(images[block]) for block in split_range(len(images), 1 + 2**22 // images[0].size)]
-    low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
-    return {"value_range": (low, high) if low < 0 else (0, 1 if high <= 1 else 255 if 64 < high <= 255 else high)}
+    low = min(low for low, _ in ranges)
+    high = max(high for _, high in ranges)
+    if low < 0:
+        return {"value_range": (low, high)}
+    if high <= 1:
+        return {"value_range": (0, 1)}
+    return {"value_range": (0, 255 if 64 < high <= 255 else high)}
 
 
 def stack_items(dataset: Dataset, indices: np.ndarray) -> np.ndarray:
@@ -187,16 +195,15 @@ def encode_labels(labels: pd.Series, dtype: str) -> np.ndarray:
     if kind in "SU":
         text = format_labels(labels).to_numpy(str)
         return np.char.encode(text, "utf-8") if kind == "S" else text
-    return (
-        labels.to_numpy(dtype, na_value=np.nan if kind == "f" else UNLABELED_INDEX)
-        if labels.hasnans
-        else labels.to_numpy(dtype)
-    )
+    if labels.hasnans:
+        return labels.to_numpy(dtype, na_value=np.nan if kind == "f" else UNLABELED_INDEX)
+    return labels.to_numpy(dtype)
 
 
 def iter_splits(dataset: Dataset, indices: np.ndarray) -> Iterator[tuple[dict[str, str], np.ndarray]]:
     """For each stored split, its array names by role and its subset of `indices`."""
-    parts, splits = dataset.layout["parts"], format_labels(dataset.annotations["split"]).to_numpy()[indices]
+    parts = dataset.layout["parts"]
+    splits = format_labels(dataset.annotations["split"]).to_numpy()[indices]
     return ((names, indices if len(parts) == 1 else indices[splits == split]) for split, names in parts.items())
 
 
@@ -223,9 +230,8 @@ def write_dataset(request: WriteRequest) -> WriteResult:
         arrays[names[layout["main"]]] = content.astype(layout.get("type", content.dtype), copy=False)
         for role, (dtype, shape) in layout["others"].items():
             if role == "labels" and math.prod(shape) > 1:
-                values = (
-                    labels.iloc[split_indices].to_numpy(float, na_value=-1)[:, None] == np.arange(shape[0])
-                ).astype(dtype)
+                class_indices = labels.iloc[split_indices].to_numpy(float, na_value=-1)
+                values = (class_indices[:, None] == np.arange(shape[0])).astype(dtype)
             elif role == "labels":
                 values = encode_labels(labels.iloc[split_indices], dtype)
             else:

@@ -41,7 +41,8 @@ def select_columns(table: pa.Table, names: list[str]) -> pa.Table:
     columns = {name: table[name] for name in names if name in table.column_names}
     if nested := [name for name in names if name not in columns]:
         flat = table.flatten()
-        parent, fields = nested[0].rpartition(".")[0], [name.rpartition(".")[2] for name in nested]
+        parent = nested[0].rpartition(".")[0]
+        fields = [name.rpartition(".")[2] for name in nested]
         columns[parent] = pa.StructArray.from_arrays([flat[name].combine_chunks() for name in nested], fields)
     return pa.table(columns)
 
@@ -50,13 +51,14 @@ def find_shards(location: Location) -> tuple[list[Path], dict[str, Any]]:
     """The data files that state.json lists, without the caches beside them, and the JSON files by relative name."""
     if not any(file.suffix == ".arrow" for file in location.files):
         return [], {}
-    shards, sidecars = [], {}
+    shards = []
+    sidecars = {}
     for file in (file for file in location.files if file.name in SIDECAR_FILES):
         try:
-            sidecars[file.relative_to(location.root).as_posix()] = content = json.loads(file.read_bytes())
-            shards += (
-                [file.parent / entry["filename"] for entry in content["_data_files"]] if file.name == STATE_FILE else []
-            )
+            content = json.loads(file.read_bytes())
+            sidecars[file.relative_to(location.root).as_posix()] = content
+            if file.name == STATE_FILE:
+                shards += [file.parent / entry["filename"] for entry in content["_data_files"]]
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"{file} is not a file of Hugging Face's save_to_disk ({error!r})") from error
     return shards, sidecars

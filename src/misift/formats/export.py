@@ -43,7 +43,11 @@ def write_verified(
     converted = convert_dataset(dataset, labels, name, FORMATS[name].kind)
     if config.link:
         _require_linkable(converted, directory)
-    transfer: Transfer = "link" if config.link else "none" if config.manifest_only else "copy"
+    transfer: Transfer = "copy"
+    if config.link:
+        transfer = "link"
+    elif config.manifest_only:
+        transfer = "none"
     request = WriteRequest(converted, indices, labels, directory, transfer)
     result = FORMATS[converted.layout["format"]].write(request)
     if len(indices):

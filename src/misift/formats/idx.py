@@ -33,7 +33,9 @@ def read_decompressed(path: Path) -> bytes:
 def parse_array(data: bytes, path: Path) -> np.ndarray:
     if len(data) < 4 or data[:2] != b"\0\0" or data[2] not in DTYPES or len(data) < 4 + 4 * data[3]:
         raise InputError(f"{path} has no IDX header: it is truncated, or in another format")
-    shape, dtype, offset = struct.unpack_from(f">{data[3]}I", data, 4), np.dtype(DTYPES[data[2]]), 4 + 4 * data[3]
+    shape = struct.unpack_from(f">{data[3]}I", data, 4)
+    dtype = np.dtype(DTYPES[data[2]])
+    offset = 4 + 4 * data[3]
     if len(data) != (expected := offset + math.prod(shape) * dtype.itemsize):
         defect = "truncated" if len(data) < expected else "too long"
         raise InputError(f"{path} is {defect}: its header declares {expected:,} bytes and it holds {len(data):,}")
@@ -52,7 +54,8 @@ def read_dataset(location: Location) -> Dataset | None:
     pairs: dict[str, dict[str, Path]] = {}
     matches = [(file, match) for file in location.files if (match := FILE_NAME_PATTERN.fullmatch(file.name))]
     for file, match in reversed(matches):  # train precedes t10k, and a decompressed file replaces its archive
-        split, role = re.sub(r".*\b(train|test)$", r"\1", match[1].lower().replace("t10k", "test")), match[2].lower()
+        split = re.sub(r".*\b(train|test)$", r"\1", match[1].lower().replace("t10k", "test"))
+        role = match[2].lower()
         pair = pairs.setdefault(split, {})
         if (other := pair.get(role)) and other.name.lower() != f"{file.name.lower()}.gz":
             raise InputError(f"both {other} and {file} hold the {split} {role}; keep one dataset per directory")

@@ -13,8 +13,9 @@ from misift.errors import InputError
 from misift.formats import directories, tables
 from misift.formats.columns import MissingColumnError
 from misift.formats.location import Location
+from misift.formats.table_files import TABLE_FORMATS
 from misift.formats.table_paths import require_unpacked
-from misift.formats.tables import TABLE_FORMATS, read_tables
+from misift.formats.tables import read_tables
 from misift.schema.labels import format_labels
 from misift.schema.splits import find_split_in_path, is_split_name
 
@@ -58,7 +59,9 @@ def _find_manifests(location: Location) -> list[Path]:
     ]
     if not candidates:
         return []
-    image_paths, manifests, errors = _normalize_paths(location.images), [], []
+    image_paths = _normalize_paths(location.images)
+    manifests = []
+    errors = []
     for file in candidates:
         try:
             dataset = read_tables([file], file.parent, location.source, is_sharded=False)

@@ -36,7 +36,8 @@ def add_label_column(tables: list[pa.Table], excluded: list[str], file_name: str
     unlabeled = [set_column(shard, LABEL_COLUMN, pa.nulls(len(shard), pa.string())) for shard in tables]
     if len(indicators) < 2:
         return unlabeled, []
-    matrix, names = np.column_stack(list(indicators.values())), np.array(list(indicators), object)
+    matrix = np.column_stack(list(indicators.values()))
+    names = np.array(list(indicators), object)
     if (counts := matrix.sum(axis=1)).clip(max=1).mean() < MIN_LABELED_FRACTION:
         return unlabeled, []
     for name in names:

@@ -65,7 +65,8 @@ class ParquetContent:
             starts = np.cumsum([0, *(file.metadata.row_group(index).num_rows for index in range(file.num_row_groups))])
             groups = np.searchsorted(starts, row_indices, "right") - 1
             for run in _split_runs(groups):
-                requested, offset = row_indices[run] - starts[groups[run[0]]], 0
+                requested = row_indices[run] - starts[groups[run[0]]]
+                offset = 0
                 for batch in file.iter_batches(64, [groups[run[0]]], [self.column], use_threads=False):
                     in_batch = requested[slice(*np.searchsorted(requested, [offset, offset + len(batch)]))]
                     yield from (read_cell(cell, path.parent) for cell in batch[0].take(in_batch - offset).to_pylist())
@@ -115,7 +116,8 @@ def unify_class_names(
     if len(union) > len(name_lists[first]):
         features[first]["names"] = union
     metadata = {**tables[first].schema.metadata, b"huggingface": json.dumps(descriptions[first])}
-    union_indices, unified = {name: index for index, name in enumerate(union)}, []
+    union_indices = {name: index for index, name in enumerate(union)}
+    unified = []
     for table, file, names in zip(tables, files, name_lists, strict=True):
         if pa.types.is_integer(table[column].type):
             indices = table[column].cast(pa.int64()).fill_null(UNLABELED_INDEX).to_numpy().clip(UNLABELED_INDEX)
@@ -147,7 +149,8 @@ def write_records(path: Path, schema: pa.Schema, records: Iterable[dict[str, Any
 
 def write_with_images(path: Path, table: pa.Table, dataset: Dataset, indices: np.ndarray) -> None:
     """Write `table` with the image bytes of the samples at `indices` restored to their column."""
-    name, items = dataset.layout["main"], dataset.files.select(indices).iter_items()
+    name = dataset.layout["main"]
+    items = dataset.files.select(indices).iter_items()
 
     def restore_images(part: pa.Table) -> pa.Table:
         column = pa.array([next(items) for _ in range(len(part))], pa.binary())

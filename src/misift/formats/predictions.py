@@ -10,7 +10,7 @@ from misift.data.dataset import Dataset
 from misift.errors import InputError
 from misift.formats.arrays import load_arrays
 from misift.formats.python_objects import save_object, save_to_cache
-from misift.formats.tables import TABLE_FORMATS, read_text_table
+from misift.formats.table_files import TABLE_FORMATS, read_text_table
 from misift.schema.labels import format_labels
 from misift.schema.probabilities import parse_probabilities
 

@@ -163,7 +163,8 @@ def _resolve_label(target: Any, class_names: list[str] | None) -> Any:
 def _save_image_folder(dataset: Any) -> Path:
     """List the object's own samples, which may differ from its directory. If they do not, return that directory."""
     paths = [Path(os.path.abspath(path)) for path, _ in dataset.samples]  # noqa: PTH100 (normalizes without resolving links)
-    root, class_names = Path(os.path.commonpath([path.parent.parent for path in paths])), _get_class_names(dataset)
+    root = Path(os.path.commonpath([path.parent.parent for path in paths]))
+    class_names = _get_class_names(dataset)
     transform = dataset.target_transform or (lambda target: target)
     listing = pd.DataFrame({"id": [path.relative_to(root).as_posix() for path in paths], "path": list(map(str, paths))})
     listing["label"] = [_resolve_label(transform(target), class_names) for _, target in dataset.samples]

@@ -15,7 +15,7 @@ from misift.formats.boxes import coco, objects, voc, yolo
 from misift.formats.columns import find_column
 from misift.formats.identification import identify_annotations
 from misift.formats.location import Location
-from misift.formats.tables import TABLE_FORMATS
+from misift.formats.table_files import TABLE_FORMATS
 from misift.imaging.decoding import LFS_POINTER_PREFIX, LFS_POINTER_REASON
 from misift.kinds.boxes.kind import BOXES
 from misift.kinds.class_labels.kind import CLASS_LABELS

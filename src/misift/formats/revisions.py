@@ -7,7 +7,7 @@ from misift.config import Source
 from misift.data.content import FileContent
 from misift.errors import DownloadError, InputError
 from misift.formats.registry import read_source
-from misift.formats.tables import TABLE_FORMATS
+from misift.formats.table_files import TABLE_FORMATS
 from misift.storage.dvc import download_tree, find_repository
 
 

@@ -82,7 +82,8 @@ def read_delimited(path: Path, expected_columns: Collection[str]) -> tuple[pd.Da
     """A CSV file or a workbook as a table of text, and its delimiter. The header has one of `expected_columns`."""
     import clevercsv
 
-    keys, is_workbook = set(map(normalize_column_name, expected_columns)), path.suffix.lower() in EXCEL_SUFFIXES
+    keys = set(map(normalize_column_name, expected_columns))
+    is_workbook = path.suffix.lower() in EXCEL_SUFFIXES
     text = _select_sheet(path, keys) if is_workbook else read_text(path)
     head = "".join(islice(io.StringIO(text[:50_000]), 200))
     dialect = clevercsv.Detector().detect(
@@ -99,7 +100,8 @@ def read_delimited(path: Path, expected_columns: Collection[str]) -> tuple[pd.Da
         table = pd.read_csv(io.StringIO(text), sep=delimiter, skiprows=header_index, **options).fillna("")
     except (csv.Error, pd.errors.ParserError, pd.errors.EmptyDataError) as error:
         raise InputError(f"{path} is not a well-formed table: {str(error).strip()}") from error
-    names, table = table.iloc[0].str.strip(), table.iloc[1:]
+    names = table.iloc[0].str.strip()
+    table = table.iloc[1:]
     is_filled = table.apply(lambda column: column.str.strip() != "").astype(bool)
     is_used = (names != "") | is_filled.any()
     table = table.loc[is_filled.any(axis=1), is_used].set_axis(names[is_used].tolist(), axis=1)

@@ -21,7 +21,7 @@ from misift.formats.base import WriteRequest, WriteResult
 from misift.formats.columns import find_column
 from misift.formats.location import Location
 from misift.formats.output_files import create_output_path, escape_file_name
-from misift.formats.tables import TABLE_FORMATS
+from misift.formats.table_files import TABLE_FORMATS
 from misift.formats.text import normalize_column_name, report_malformed
 from misift.kinds.class_labels.kind import CLASS_LABELS
 from misift.schema.labels import mask_unlabeled_index, parse_integer_labels
@@ -192,7 +192,9 @@ def build_columns(samples: pd.DataFrame, extensions: list[str], records: list[di
 
 
 def _replace_label(row: dict[str, Any], label: Any) -> dict[str, bytes]:
-    members, extension, field = dict(row["members"]), row["label_member"] or "cls", row["label_field"]
+    members = dict(row["members"])
+    extension = row["label_member"] or "cls"
+    field = row["label_field"]
     if pd.isna(label):
         return members
     if field is None:

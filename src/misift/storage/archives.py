@@ -27,8 +27,10 @@ from misift.system.files import is_system_file
 
 ARCHIVE_PATTERN = re.compile(r".*\.(zip|tar|tgz|tar\.(gz|bz2|xz))", re.IGNORECASE)
 DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".tgz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-MAX_ARCHIVE_BYTES, MAX_MEMBER_BYTES = 2**40, 2**32  # after expansion
-MAX_EXPANSION_RATIO, MIN_CHECKED_BYTES = 100, 2**26
+MAX_ARCHIVE_BYTES = 2**40  # after expansion
+MAX_MEMBER_BYTES = 2**32  # after expansion
+MAX_EXPANSION_RATIO = 100
+MIN_CHECKED_BYTES = 2**26
 ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA, zipfile.ZIP_ZSTANDARD)
 type Listing = list[tuple[str, int, Any]]  # name, size, and a ZipInfo or an offset; None for a link or special file
 
@@ -47,8 +49,11 @@ class ArchiveMount(Mount):
         super().__init__(str(archive))
         self.name_encoding = name_encoding
         self.replaced_names: list[str] = []
-        self.archive, self.lock, self.size = archive, Lock(), archive.stat().st_size
-        self.version, self.is_zip = find_version(archive), archive.suffix.lower() == ".zip"
+        self.archive = archive
+        self.lock = Lock()
+        self.size = archive.stat().st_size
+        self.version = find_version(archive)
+        self.is_zip = archive.suffix.lower() == ".zip"
         self.members: dict[str, Any] = {}
         list_members = self._list_zip if self.is_zip else self._list_tar
         with self._report_errors():

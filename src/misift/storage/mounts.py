@@ -77,7 +77,8 @@ class MountedPath(Path):
     @property
     def member(self) -> str:
         """The name relative to the mount."""
-        name, prefix = os.path.normpath(self), f"{self.mount.path!s}/"
+        name = os.path.normpath(self)
+        prefix = f"{self.mount.path!s}/"
         return name.removeprefix(prefix) if name.startswith(prefix) else os.path.relpath(name, prefix)
 
     def open(self, mode: str = "rb", buffering: int = -1, *arguments: Any, **options: Any) -> Any:

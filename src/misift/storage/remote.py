@@ -17,7 +17,8 @@ from misift.system.environment import get_cache_directory
 from misift.system.files import require_empty_directory, write_new_directory
 from misift.system.parallel import map_ahead
 
-CONCURRENT_REQUESTS, ATTEMPTS = 32, 4
+CONCURRENT_REQUESTS = 32
+ATTEMPTS = 4
 BLOCK_BYTES = 4 * 2**20
 MAX_CACHED_BYTES = 2**26  # of a manifest or annotation file
 LOCK_NAME = ".misift-export.lock"
@@ -115,7 +116,9 @@ class _RangeReader(io.RawIOBase):
     """A seekable object, so that each range request is retried and a failure is never taken for a damaged file."""
 
     def __init__(self, url: str, size: int) -> None:
-        self.url, self.size, self.position = url, size, 0
+        self.url = url
+        self.size = size
+        self.position = 0
 
     def readable(self) -> bool:
         return True
@@ -127,13 +130,15 @@ class _RangeReader(io.RawIOBase):
         return self.position
 
     def readinto(self, buffer: Any) -> int:
-        start, end = self.position, min(self.position + len(buffer), self.size)
+        start = self.position
+        end = min(self.position + len(buffer), self.size)
         data = (
             _request(self.url, lambda filesystem: filesystem.cat_file(self.url, start=start, end=end))
             if start < end
             else b""
         )
-        buffer[: len(data)], self.position = data, start + len(data)
+        buffer[: len(data)] = data
+        self.position = start + len(data)
         return len(data)
 
     def readall(self) -> bytes:
