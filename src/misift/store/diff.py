@@ -17,37 +17,44 @@ from misift.system.hashing import hash_values
 
 def hash_delivery(samples: pd.DataFrame, append: bool) -> str:
     """A version's identity: its content, labels and splits, regardless of ids and row order."""
-    return hash_values(
-        append, sorted(samples[["content_id", "label", "split"]].apply(format_labels).to_numpy().tolist())
-    )
+    rows = samples[["content_id", "label", "split"]].apply(format_labels).to_numpy().tolist()
+    rows.sort()
+    return hash_values(append, rows)
 
 
 def align_spellings(delivery: Dataset, previous: Dataset) -> Dataset:
     """Give a table's labels the spelling that they have in `previous`, where they differ only in case or spaces."""
-    labels, known = delivery.annotations["label"], set(format_labels(previous.annotations["label"]))
+    labels = delivery.annotations["label"]
+    known_labels = set(format_labels(previous.annotations["label"]))
     if "merged_labels" not in delivery.notes or "class_names" in delivery.layout or labels.dtype != "str":
         return delivery
-    spellings = {normalize_spelling(label): label for label in sorted(known)}
+    spellings = {normalize_spelling(label): label for label in sorted(known_labels)}
     mapping = {
-        label: label if label in known else spellings.get(normalize_spelling(label), label)
+        label: label if label in known_labels else spellings.get(normalize_spelling(label), label)
         for label in labels.dropna().unique()
     }
     merged = {target: [label] for label, target in mapping.items() if target != label}
     notes = delivery.notes | {"merged_labels": delivery.notes["merged_labels"] | merged}
-    return replace(
-        delivery, annotations=delivery.annotations.assign(label=labels.map(mapping).astype("str")), notes=notes
-    )
+    annotations = delivery.annotations.assign(label=labels.map(mapping).astype("str"))
+    return replace(delivery, annotations=annotations, notes=notes)
+
+
+def _number_occurrences(rows: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """`columns`, with each row's index and its rank among the rows that agree in them."""
+    return rows[columns].assign(occurrence=rows.groupby(columns).cumcount(), row=rows.index)
+
+
+def _build_match_keys(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[["id", "content_id"]].assign(label=format_labels(rows["label"]), held_out=is_held_out(rows["split"]))
 
 
 def _match_rows(new: pd.DataFrame, old: pd.DataFrame, keys: list[list[str]]) -> np.ndarray:
     """For each row of `new`, its row in `old` or -1. Rows are paired one to one, on each of `keys` in turn."""
     old_indices = np.full(len(new), -1)
     for columns in keys:
-        unmatched = [new[old_indices < 0], old[~old.index.isin(old_indices)]]
-        left, right = (
-            rows[columns].assign(occurrence=rows.groupby(columns).cumcount(), row=rows.index) for rows in unmatched
-        )
-        pairs = left.merge(right, on=[*columns, "occurrence"])
+        unmatched_new = _number_occurrences(new[old_indices < 0], columns)
+        unmatched_old = _number_occurrences(old[~old.index.isin(old_indices)], columns)
+        pairs = unmatched_new.merge(unmatched_old, on=[*columns, "occurrence"])
         old_indices[pairs["row_x"]] = pairs["row_y"]
     return old_indices
 
@@ -63,15 +70,15 @@ def merge_delivery(
     if previous is None:
         samples = delivery.annotations.assign(change="added", delivered=True, arrival=arrival)
         return replace(delivery, annotations=samples), np.full(len(samples), -1)
-    new, old = (
-        rows[["id", "content_id"]].assign(label=format_labels(rows["label"]), held_out=is_held_out(rows["split"]))
-        for rows in (delivery.annotations, previous.annotations)
-    )
+    new = _build_match_keys(delivery.annotations)
+    old = _build_match_keys(previous.annotations)
     key = ["content_id", "held_out", "label", "id"]
     # An appended test copy of a training sample is a leak and not a move, so `held_out` must match there.
-    old_indices = _match_rows(new, old, [key[:length] for length in range(4, int(append), -1)])
-    differs = [new[name].to_numpy() != old[name].to_numpy()[old_indices] for name in ("label", "held_out")]
-    change = np.select([old_indices < 0, *differs], ["added", "relabelled", "moved"], "")
+    key_lengths = (4, 3, 2) if append else (4, 3, 2, 1)
+    old_indices = _match_rows(new, old, [key[:length] for length in key_lengths])
+    is_relabeled = new["label"].to_numpy() != old["label"].to_numpy()[old_indices]
+    is_moved = new["held_out"].to_numpy() != old["held_out"].to_numpy()[old_indices]
+    change = np.select([old_indices < 0, is_relabeled, is_moved], ["added", "relabelled", "moved"], "")
     samples = delivery.annotations.assign(
         change=change, delivered=True, arrival=np.append(arrivals, arrival)[old_indices]
     )
@@ -84,18 +91,22 @@ def merge_delivery(
     dtypes = {"label": history["label"].dtype if has_same_type else "str"}
     samples = pd.concat([history.astype(dtypes), samples.astype(dtypes)], ignore_index=True)
     layout, columns = merge_layouts(previous, delivery, retained)
-    return replace(delivery, annotations=samples, layout=layout, columns=columns), np.concatenate(
-        [retained, old_indices]
-    )
+    dataset = replace(delivery, annotations=samples, layout=layout, columns=columns)
+    return dataset, np.concatenate([retained, old_indices])
+
+
+def _find_open_issues(table: pd.DataFrame) -> np.ndarray:
+    """The mask of flagged rows without a review decision."""
+    return (table["verdict"].isin(FLAGGED_VERDICTS) & (table["reviewed"] == "")).to_numpy()
 
 
 def compute_diff(table: pd.DataFrame, old_indices: np.ndarray, old_table: pd.DataFrame | None) -> dict[str, Any]:
     """The differences between two versions' verdicts. `old_table` is the last accepted version as it was audited."""
     old_table = table.iloc[:0] if old_table is None else old_table
-    is_open, was_open = (
-        (rows["verdict"].isin(FLAGGED_VERDICTS) & (rows["reviewed"] == "")).to_numpy() for rows in (table, old_table)
-    )
-    classes, old_classes = summarize_by(table, "label"), summarize_by(old_table, "label")
+    is_open = _find_open_issues(table)
+    was_open = _find_open_issues(old_table)
+    classes = summarize_by(table, "label")
+    old_classes = summarize_by(old_table, "label")
     rates = {
         label: (classes[label]["noise_rate"], old_classes[label]["noise_rate"])
         for label in classes

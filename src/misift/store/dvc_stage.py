@@ -17,7 +17,8 @@ EMPTY_STORE_FILE_COUNT = 2  # store.json and .lock
 
 def restore_history(path: Path) -> None:
     """Fetch the store that dvc.lock records if it is absent: `dvc repro --pull` does not pull a stage's outputs."""
-    if (root := find_repository(path)) is None:
+    root = find_repository(path)
+    if root is None:
         return
     from dvc.api import DVCFileSystem
     from dvc.repo import Repo
@@ -25,7 +26,8 @@ def restore_history(path: Path) -> None:
     with Repo(str(root)) as repository:
         outputs = [output for output in repository.index.outs if Path(output.fspath) == path]
     recorded_count = (outputs[0].meta.nfiles or 0) if outputs else 0
-    if recorded_count <= max(EMPTY_STORE_FILE_COUNT, sum(file.is_file() for file in path.rglob("*"))):
+    present_count = sum(file.is_file() for file in path.rglob("*"))
+    if recorded_count <= max(EMPTY_STORE_FILE_COUNT, present_count):
         return
     remedy = "run dvc pull, or delete the stage from dvc.lock to go on without that history"
     if (path / INDEX_FILE).exists():
@@ -50,7 +52,8 @@ def select_version_name(store: Store, delivery: Dataset, append: bool) -> str:
         is_current = append or store.head in (entry["name"], None if entry["accepted"] else entry["previous"])
         if (is_current or "withdrawn" in entry) and entry["digest"] == digest:
             return entry["name"]
-    return next(f"v{number}" for number in count(len(store.versions) + 1) if not store.find_version(f"v{number}"))
+    names = (f"v{number}" for number in count(len(store.versions) + 1))
+    return next(name for name in names if not store.find_version(name))
 
 
 def build_metrics(store: Store, summary: dict[str, Any] | None, counts: ExportCounts | None) -> dict[str, Any]:

@@ -97,41 +97,44 @@ def _check_removals(diff: dict[str, Any], old_table: pd.DataFrame, config: GateC
 
 def _list_swapped_classes(changed: pd.DataFrame) -> list[str]:
     """Classes whose new samples are mostly predicted as one other class."""
-    labels, is_wrong = (
-        format_labels(changed["label"]),
-        (changed["verdict"] == "mislabeled") & (changed["reviewed"] == ""),
-    )
-    counts, sizes = (
-        labels[is_wrong].groupby([labels, format_labels(changed["suggested_label"])]).size(),
-        labels.value_counts(),
-    )
+    labels = format_labels(changed["label"])
+    is_wrong = (changed["verdict"] == "mislabeled") & (changed["reviewed"] == "")
+    pair_counts = labels[is_wrong].groupby([labels, format_labels(changed["suggested_label"])]).size()
+    class_sizes = labels.value_counts()
     predicted = {
-        label: other for (label, other), count in counts.items() if count >= max(MIN_SAMPLES - 1, 0.5 * sizes[label])
+        label: other_label
+        for (label, other_label), count in pair_counts.items()
+        if count >= max(MIN_SAMPLES - 1, 0.5 * class_sizes[label])
     }
     violations = []
-    for label, other in predicted.items():
-        if predicted.get(other) == label:
-            violations += [f"the classes {label} and {other} look swapped"] * (label < other)
-        elif counts[label, other] > max(MIN_SAMPLES, 0.7 * sizes[label]):
-            violations.append(f"most new samples labelled {label} look like {other}")
+    for label, other_label in predicted.items():
+        if predicted.get(other_label) == label:
+            if label < other_label:  # report each pair once
+                violations.append(f"the classes {label} and {other_label} look swapped")
+        elif pair_counts[label, other_label] > max(MIN_SAMPLES, 0.7 * class_sizes[label]):
+            violations.append(f"most new samples labelled {label} look like {other_label}")
     return violations
 
 
 def _list_redundant_classes(table: pd.DataFrame, embeddings: np.ndarray, new_classes: list[str]) -> list[str]:
     """New classes that a nearest-neighbor two-sample test cannot distinguish from an existing class."""
-    labels, violations = format_labels(table["label"]).to_numpy(), []
+    labels = format_labels(table["label"]).to_numpy()
+    violations = []
     order = table["content_id"][table["verdict"] != "unreadable"].sort_values().index.to_numpy()
     members = pd.Series(order).groupby(labels[order]).agg(list)
-    for label in (label for label in new_classes if len(members.get(label, ())) > MIN_SAMPLES):
+    for label in new_classes:
+        if len(members.get(label, ())) <= MIN_SAMPLES:
+            continue
         neighbors = table[NEIGHBOR_COLUMNS].iloc[members[label]].to_numpy().ravel()
-        neighbor_labels = pd.Series(labels[neighbors[neighbors >= 0]]).loc[
-            lambda names: ~names.isin([*new_classes, ""])
-        ]
+        neighbor_labels = pd.Series(labels[neighbors[neighbors >= 0]])
+        neighbor_labels = neighbor_labels.loc[~neighbor_labels.isin([*new_classes, ""])]
         if neighbor_labels.empty:
             continue
-        nearest = neighbor_labels.mode()[0]
-        size = min(len(members[label]), len(members[nearest]), MAX_TWO_SAMPLE_SIZE)
-        accuracy = compute_two_sample_accuracy(embeddings[members[label][:size]], embeddings[members[nearest][:size]])
+        nearest_label = neighbor_labels.mode()[0]
+        size = min(len(members[label]), len(members[nearest_label]), MAX_TWO_SAMPLE_SIZE)
+        new_rows = members[label][:size]
+        existing_rows = members[nearest_label][:size]
+        accuracy = compute_two_sample_accuracy(embeddings[new_rows], embeddings[existing_rows])
         if size > MIN_SAMPLES and accuracy < MIN_TWO_SAMPLE_ACCURACY:
-            violations.append(f"the new class {label} looks just like the class {nearest}")
+            violations.append(f"the new class {label} looks just like the class {nearest_label}")
     return violations

@@ -16,6 +16,9 @@ from misift.system.files import is_system_file, read_json, replace_json
 from misift.system.hashing import hash_values
 
 FAILURES_FILE = "inbox.json"  # so that a bad version fails one run, and is tried again once it changes
+# The keys of a failure in that file. Existing stores hold them under these names.
+DIGEST_KEY = "seen"
+ERROR_MESSAGE_KEY = "problem"
 
 get_natural_key = natsort_keygen(alg=ns.IGNORECASE)
 
@@ -28,12 +31,13 @@ class InboxEntry:
 
 
 def _read_failures(store_path: Path) -> dict[str, dict[str, str | None]]:
-    return read_json(path) if (path := store_path / FAILURES_FILE).exists() else {}
+    path = store_path / FAILURES_FILE
+    return read_json(path) if path.exists() else {}
 
 
-def record_failure(store_path: Path, entry: InboxEntry, message: str, *, is_permanent: bool) -> None:
+def record_failure(store_path: Path, entry: InboxEntry, error_message: str, *, is_permanent: bool) -> None:
     """A permanent failure is not retried until the entry's digest changes."""
-    failure = {"seen": entry.digest if is_permanent else None, "problem": message}
+    failure = {DIGEST_KEY: entry.digest if is_permanent else None, ERROR_MESSAGE_KEY: error_message}
     replace_json(store_path / FAILURES_FILE, _read_failures(store_path) | {entry.name: failure})
 
 
@@ -41,10 +45,8 @@ def scan_inbox(inbox: Path | str, store_path: Path, config: InboxConfig) -> list
     """The versions that the store has not accepted, in natural order."""
     with Store.lock(store_path, create=True) as store:
         store.import_typed_decisions()
-        failures, settings = (
-            _read_failures(store_path),
-            [config.select(StoreConfig).model_dump(), store.read_decisions().to_csv()],
-        )
+        failures = _read_failures(store_path)
+        settings = [config.select(StoreConfig).model_dump(), store.read_decisions().to_csv()]
     entries = []
     for path in sorted(open_path(inbox).iterdir(), key=lambda path: get_natural_key(path.name)):
         stored = store.find_version(path.name)
@@ -54,17 +56,17 @@ def scan_inbox(inbox: Path | str, store_path: Path, config: InboxConfig) -> list
             entries.append(InboxEntry(path.name, None, f"nothing: it was rejected, and {store.head} supersedes it"))
             continue
         try:
+            file_paths = walk_files(path, Counter()) if path.is_dir() else [path]
             # ctime is the time of arrival, since copying tools preserve mtime.
-            files = [
-                (str(file), file.lstat().st_size, file.lstat().st_ctime)
-                for file in (walk_files(path, Counter()) if path.is_dir() else [path])
-            ]
+            files = [(str(file), file.lstat().st_size, file.lstat().st_ctime) for file in file_paths]
         except OSError as error:
             entries.append(InboxEntry(path.name, None, f"its files to be readable ({error})"))
             continue
-        digest, failure, waiting_for = hash_values(files, settings), failures.get(path.name, {}), None
+        digest = hash_values(files, settings)
+        failure = failures.get(path.name, {})
+        waiting_for = None
         if not (path / READY_FILE).exists():
-            idle_seconds = time.time() - max((changed for *_, changed in files), default=time.time())
+            idle_seconds = time.time() - max((ctime for *_, ctime in files), default=time.time())
             if config.quiet_minutes is None:
                 waiting_for = (
                     f"a file named {READY_FILE} in it"
@@ -73,8 +75,8 @@ def scan_inbox(inbox: Path | str, store_path: Path, config: InboxConfig) -> list
                 )
             elif idle_seconds < 60 * config.quiet_minutes:
                 waiting_for = f"{config.quiet_minutes:g} quiet minutes"
-        if failure.get("seen") == digest:
-            waiting_for = f"it to be corrected ({failure['problem']})"
+        if failure.get(DIGEST_KEY) == digest:
+            waiting_for = f"it to be corrected ({failure[ERROR_MESSAGE_KEY]})"
         entries.append(InboxEntry(path.name, digest, waiting_for))
     return entries
 

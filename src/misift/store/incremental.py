@@ -26,9 +26,9 @@ def _select_reference_labels(history: pd.DataFrame, version: PendingVersion, is_
     # A sample must not be evidence for its own old label. Where much of a class is relabeled, though, only the old
     # rows can reveal a swap.
     was_relabeled = pd.Series(history.index.isin(version.old_indices[samples["change"] == "relabelled"]))
-    is_own_history = history.index.isin(version.old_indices[is_rescored])
-    is_own_history &= was_relabeled.groupby(labels).transform("mean") < MIN_BULK_RELABEL_FRACTION
-    return labels[is_usable & ~is_own_history & is_training(history)]
+    is_superseded = history.index.isin(version.old_indices[is_rescored])
+    is_superseded &= was_relabeled.groupby(labels).transform("mean") < MIN_BULK_RELABEL_FRACTION
+    return labels[is_usable & ~is_superseded & is_training(history)]
 
 
 def _retain_evidence(version: PendingVersion, is_rescored: np.ndarray, new_indices: np.ndarray) -> pd.DataFrame:

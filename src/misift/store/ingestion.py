@@ -64,7 +64,8 @@ def hash_gate_context(store: Store, config: StoreConfig) -> str:
 
 def build_entry(store: Store, delivery: Dataset, name: str, config: StoreConfig) -> dict[str, Any] | None:
     """The start of the delivery's entry in store.json; None if the store already has its result."""
-    digest, context = hash_delivery(delivery.annotations, config.append), hash_gate_context(store, config)
+    digest = hash_delivery(delivery.annotations, config.append)
+    context = hash_gate_context(store, config)
     if existing := store.find_version(name):
         if existing["digest"] != digest:
             raise InputError(
@@ -146,7 +147,9 @@ def _validate_compatible(store: Store, delivery: Dataset, previous: Dataset, con
     if pinned["kind"] == "vae":
         side = side and round_vae_side(side)
     elif config.effort != "default":
-        name, side = (spec := select_pretrained(config)).name, spec.side
+        spec = select_pretrained(config)
+        name = spec.name
+        side = spec.side
     is_same_model = name in ("auto", pinned["name"]) or Path(name).name == pinned["name"]
     if delivery.has_images and not (is_same_model and side in (None, pinned["side"])):
         raise InputError(
@@ -208,26 +211,28 @@ def evaluate_gate(
 def commit_version(
     version: PendingVersion, result: GateResult, encoder_directory: Path | None, report_path: Path
 ) -> None:
-    store, staging, dataset = version.store, version.directory, version.dataset
+    store = version.store
+    staging_directory = version.directory
+    dataset = version.dataset
     entry: dict[str, Any] = result.entry | {"encoder": encoder_directory and store.add_encoder(encoder_directory)}
-    write_run_files(staging, result.table[result.table["delivered"]], result.summary, report_path)
-    write_table(result.state.assign(reviewed=result.table["reviewed"]), staging / "state.parquet")
-    write_json(staging / "form.json", dataset.layout)
+    write_run_files(staging_directory, result.table[result.table["delivered"]], result.summary, report_path)
+    write_table(result.state.assign(reviewed=result.table["reviewed"]), staging_directory / "state.parquet")
+    write_json(staging_directory / "form.json", dataset.layout)
     if dataset.columns is not None:
-        pq.write_table(dataset.columns, staging / "columns.parquet")
-    fsync_tree(staging)
+        pq.write_table(dataset.columns, staging_directory / "columns.parquet")
+    fsync_tree(staging_directory)
     directory = store.get_directory(entry["name"])
     if rejected := store.find_version(entry["name"]):
         # Later versions may depend on this one's content and embeddings, so each file is replaced atomically.
-        stale_paths = [path for path in directory.glob("*.parquet") if not (staging / path.name).exists()]
-        for path in sorted(staging.iterdir()):
+        stale_paths = [path for path in directory.glob("*.parquet") if not (staging_directory / path.name).exists()]
+        for path in sorted(staging_directory.iterdir()):
             path.replace(directory / path.name)
         for path in stale_paths:
             path.unlink()
         store.versions.remove(rejected)
     else:
         shutil.rmtree(directory, ignore_errors=True)  # left by a process that was killed before its commit
-        staging.rename(directory)
+        staging_directory.rename(directory)
     for path in (directory, directory.parent):
         fsync_tree(path, recursive=False)
     store.versions.append(entry)

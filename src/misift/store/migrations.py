@@ -30,10 +30,8 @@ def migrate_table(table: pd.DataFrame) -> pd.DataFrame:
     if "issues" in table:
         return table
     held_out = is_held_out(table["split"])
-    is_leaked = table.get(
-        "leaked",
-        (table["reason"] == LEAK_REASON) | (table["content_id"].isin(table["content_id"][held_out]) & ~held_out),
-    )
+    has_held_out_copy = table["content_id"].isin(table["content_id"][held_out]) & ~held_out
+    is_leaked = table.get("leaked", (table["reason"] == LEAK_REASON) | has_held_out_copy)
     issues = table["verdict"].map(FORMAT_1_ISSUES).fillna("").astype("str").mask(is_leaked, "leak")
     table = table.rename(columns=FORMAT_1_COLUMNS).drop(columns=["leaked", "nearly_leaked"], errors="ignore")
     return table.assign(issues=issues, is_suspect=table["verdict"] == "mislabeled")

@@ -12,7 +12,8 @@ from misift.system.files import write_atomically, write_json
 
 def override_gate(store: Store, name: str) -> dict[str, Any]:
     """Accept a rejected version, and return its updated summary."""
-    entry, summary = store.get_version(name), store.read_summary(name)
+    entry = store.get_version(name)
+    summary = store.read_summary(name)
     if not entry["accepted"]:
         if "withdrawn" in entry and entry["previous"] != store.head:
             raise InputError(
@@ -30,13 +31,16 @@ def override_gate(store: Store, name: str) -> dict[str, Any]:
 
 def withdraw_versions(store: Store, name: str) -> list[str]:
     """Make the accepted version `name` the head. Returns the names of the later ones, which stay in the store."""
-    target, withdrawn = store.get_version(name), []
+    target = store.get_version(name)
+    withdrawn = []
     if not target["accepted"]:
         raise InputError(f"version {target['name']} is not accepted; use misift accept, or name an accepted version")
-    while (entry := store.get_version(None)) is not target:
+    entry = store.get_version(None)
+    while entry is not target:
         entry |= {"accepted": False, "withdrawn": f"it was withdrawn by a rollback to {target['name']}"}
         withdrawn.append(entry["name"])
         store.set_head(store.get_version(entry["previous"]))
+        entry = store.get_version(None)
     store.commit()
     return withdrawn
 

@@ -26,7 +26,8 @@ from misift.system.files import read_json, replace_json, require_empty_directory
 from misift.system.hashing import read_fingerprint
 
 STORE_FORMAT = 3
-INDEX_FILE, PAIRS_FILE = "store.json", "pairs.parquet"
+INDEX_FILE = "store.json"
+PAIRS_FILE = "pairs.parquet"
 HISTORY_KEYS = ("name", "accepted", "withdrawn", "samples", "noise_rate", "new_noise_rate")
 ANNOTATION_COLUMNS = ["id", "content_id", "label", "split", "group"]
 
@@ -56,7 +57,8 @@ class Store:
         if not (path / INDEX_FILE).is_file():
             raise InputError(f"{path} is not a store: it has no {INDEX_FILE}; misift ingest creates one")
         index = read_json(path / INDEX_FILE)
-        if (version := index.get("misift_store")) not in range(1, STORE_FORMAT + 1):
+        version = index.get("misift_store")
+        if version not in range(1, STORE_FORMAT + 1):
             raise InputError(
                 f"{path} has store format {version}, and this misift reads up to {STORE_FORMAT}; upgrade misift"
             )
@@ -106,11 +108,11 @@ class Store:
 
     def get_version(self, name: str | None) -> dict[str, Any]:
         """The entry for `name`, or for the last accepted version."""
-        if (entry := self.find_version(name or self.head or "")) is None:
+        entry = self.find_version(name or self.head or "")
+        if entry is None:
             names = ", ".join(entry["name"] for entry in self.versions) or "none"
-            raise InputError(
-                f"{self.path} has no {f'version {name}' if name else 'accepted version'} (versions: {names})"
-            )
+            description = f"version {name}" if name else "accepted version"
+            raise InputError(f"{self.path} has no {description} (versions: {names})")
         return entry
 
     def get_pending_version(self) -> str | None:
@@ -123,7 +125,8 @@ class Store:
         return self.path / "versions" / name
 
     def read_summary(self, name: str) -> dict[str, Any]:
-        summary = read_json(self.get_directory((entry := self.get_version(name))["name"]) / "summary.json")
+        entry = self.get_version(name)
+        summary = read_json(self.get_directory(entry["name"]) / "summary.json")
         if "withdrawn" in entry:
             summary["gate"] |= {"accepted": False, "reasons": [entry["withdrawn"]]}
         return summary
@@ -161,12 +164,14 @@ class Store:
         return [path for path in paths if path.exists()]
 
     def list_scored_pairs(self) -> list[Path]:
-        return [path for entry in self.versions if (path := self.get_directory(entry["name"]) / PAIRS_FILE).exists()]
+        paths = [self.get_directory(entry["name"]) / PAIRS_FILE for entry in self.versions]
+        return [path for path in paths if path.exists()]
 
     def add_encoder(self, directory: Path) -> str:
         """Copy an encoder into the store unless it is there, and return its id."""
         encoder_id = read_fingerprint(directory)[:16]
-        if not (target := self.path / "encoders" / encoder_id).exists():
+        target = self.path / "encoders" / encoder_id
+        if not target.exists():
             with write_atomically(target) as staging_path:
                 shutil.copytree(directory, staging_path, ignore=shutil.ignore_patterns("prefect-*"))
         return encoder_id
@@ -188,9 +193,9 @@ class Store:
 
         An id refers to the sample in `version`, by default the head, or else in the newest version with it.
         """
-        names = sorted(
-            (entry["name"] for entry in reversed(self.versions)), key=lambda name: name != (version or self.head)
-        )
-        new = read_decisions(path, list(map(self.read_state, names)), is_tracked=is_tracked)
-        DecisionFile(self.path).merge(new, is_tracked=is_tracked)
-        return new
+        preferred_name = version or self.head
+        names = [entry["name"] for entry in reversed(self.versions)]
+        names.sort(key=lambda name: name != preferred_name)
+        decisions = read_decisions(path, list(map(self.read_state, names)), is_tracked=is_tracked)
+        DecisionFile(self.path).merge(decisions, is_tracked=is_tracked)
+        return decisions

@@ -62,9 +62,8 @@ class Run:
             require_outside(destination, path)
 
     def record_decisions(self, path: Path) -> pd.DataFrame:
-        return record_decisions(
-            self.store.get_directory(self.summary["version"]) if self.store else self.decision_file.directory, path
-        )
+        directory = self.store.get_directory(self.summary["version"]) if self.store else self.decision_file.directory
+        return record_decisions(directory, path)
 
 
 def describe_run(source: Source, config: EncoderConfig) -> dict[str, Any]:
@@ -86,9 +85,13 @@ def _restore_source(description: dict[str, Any], path: Path | str | None) -> Sou
 
 def _find_store(directory: Path) -> tuple[Store | None, str | None]:
     """The store at `directory`, or the store and the name of the version whose directory it is."""
-    if (parent := directory.resolve().parent).name == "versions" and (parent.parent / INDEX_FILE).exists():
-        return Store.open(parent.parent), directory.resolve().name
-    return (Store.open(directory) if (directory / INDEX_FILE).exists() else None), None
+    resolved = directory.resolve()
+    store_path = resolved.parent.parent
+    if resolved.parent.name == "versions" and (store_path / INDEX_FILE).exists():
+        return Store.open(store_path), resolved.name
+    if (directory / INDEX_FILE).exists():
+        return Store.open(directory), None
+    return None, None
 
 
 def record_decisions(directory: Path, path: Path) -> pd.DataFrame:
