@@ -22,9 +22,10 @@ class DecisionFile:
 
     def get_revision(self) -> int:
         """A number that changes with each write; 0 before the first."""
-        return (
-            hash(((status := self.path.stat()).st_mtime_ns, status.st_ino, status.st_size)) if self.path.exists() else 0
-        )
+        if not self.path.exists():
+            return 0
+        status = self.path.stat()
+        return hash((status.st_mtime_ns, status.st_ino, status.st_size))
 
     def read(self) -> pd.DataFrame:
         return pd.read_parquet(self.path) if self.path.exists() else build_decision_table().assign(tracked=False)
@@ -38,9 +39,11 @@ class DecisionFile:
         """A null `decision` removes the stored one. Tracked decisions replace all earlier tracked ones."""
         with lock_directory(self.directory):  # not the store's lock, which an ingestion holds for minutes
             stored = self.read()
-            merged = pd.concat([stored[~(stored["tracked"] & is_tracked)], new.assign(tracked=is_tracked)])
+            is_replaced = stored["tracked"] & is_tracked
+            merged = pd.concat([stored[~is_replaced], new.assign(tracked=is_tracked)])
             merged = merged.drop_duplicates(KEY_COLUMNS, keep="last").dropna(subset="decision")
-            if not (merged := merged.sort_values(KEY_COLUMNS, ignore_index=True)).equals(stored):
+            merged = merged.sort_values(KEY_COLUMNS, ignore_index=True)
+            if not merged.equals(stored):
                 with write_atomically(self.path) as staging_path:
                     write_table(merged, staging_path)
 
@@ -58,7 +61,8 @@ def require_agreement(typed: pd.DataFrame, recorded: pd.DataFrame) -> pd.DataFra
     conflicts = outcomes[outcomes.duplicated(KEY_COLUMNS, keep=False)].sort_values(KEY_COLUMNS, kind="stable")
     if len(conflicts):
         first, second = conflicts.head(2).to_dict("records")
-        typed_text, other_text = (f"{row['decision']} {row['new_label']}".strip() for row in (first, second))
+        typed_text = f"{first['decision']} {first['new_label']}".strip()
+        other_text = f"{second['decision']} {second['new_label']}".strip()
         raise InputError(
             f"{first['path']} says {typed_text!r} for the content_id {first['content_id']}, but {other_text!r} was "
             "decided elsewhere; clear that cell, or pass the file to misift review to use its decisions"

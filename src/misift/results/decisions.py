@@ -47,7 +47,8 @@ def read_decisions(path: Path, tables: Sequence[pd.DataFrame], *, is_tracked: bo
     if path.suffix.lower() == ".json":
         sheet = read_exported_decisions(path).rename(columns=normalize_column_name)
     else:
-        sheet = read_delimited(path, ["decision"])[0].rename(columns=normalize_column_name).apply(unescape_formulas)
+        sheet, _ = read_delimited(path, ["decision"])
+        sheet = sheet.rename(columns=normalize_column_name).apply(unescape_formulas)
     if "decision" not in sheet or not {"contentid", "id"} & set(sheet):
         raise InputError(f"{path} needs the columns decision, and content_id or id (found: {', '.join(sheet.columns)})")
     if "id" in sheet:  # macOS stores file names in NFD, and people type NFC
@@ -68,8 +69,10 @@ def read_decisions(path: Path, tables: Sequence[pd.DataFrame], *, is_tracked: bo
     )
     labels = set(samples["label"]) - {""}
     index: SampleIndex = {"contentid": {}, "id": {}}
-    is_referenced = samples["content_id"].isin({row.get("contentid", "").strip().lower() for row in rows})
-    for sample in samples[is_referenced | samples["id"].isin({row.get("id") for row in rows})].to_dict("records"):
+    content_ids = {row.get("contentid", "").strip().lower() for row in rows}
+    sample_ids = {row.get("id") for row in rows}
+    is_referenced = samples["content_id"].isin(content_ids) | samples["id"].isin(sample_ids)
+    for sample in samples[is_referenced].to_dict("records"):
         index["contentid"].setdefault(sample["content_id"], []).append(sample)
         index["id"].setdefault(sample["id"], []).append(sample)
 
@@ -78,7 +81,8 @@ def read_decisions(path: Path, tables: Sequence[pd.DataFrame], *, is_tracked: bo
         try:
             sample = _find_sample(row, index, is_tracked)
             decision = _parse_decision(row, sample, labels)
-            if decisions.setdefault(tuple(sample[name] for name in KEY_COLUMNS), decision) != decision:
+            key = tuple(sample[name] for name in KEY_COLUMNS)
+            if decisions.setdefault(key, decision) != decision:
                 raise InputError("another row holds a different decision for the same sample")
         except InputError as error:
             name = row.get("id") or row.get("contentid")
@@ -87,17 +91,19 @@ def read_decisions(path: Path, tables: Sequence[pd.DataFrame], *, is_tracked: bo
 
 
 def _find_sample(row: dict[str, str], index: SampleIndex, is_tracked: bool) -> dict:
-    content_id, sample_id = row.get("contentid", "").strip().lower(), row.get("id", "")
+    content_id = row.get("contentid", "").strip().lower()
+    sample_id = row.get("id", "")
     matches = index["contentid"].get(content_id) if content_id else index["id"].get(sample_id)
     if not matches:
         raise InputError(f"unknown content_id {content_id!r}" if content_id else "unknown id")
     if "label" in row:
-        matches = [match for match in matches if match["label"] == row["label"]] or [
-            match for match in matches if normalize_cell(match["label"]) == normalize_cell(row["label"])
-        ]
+        exact_matches = [match for match in matches if match["label"] == row["label"]]
+        normalized_label = normalize_cell(row["label"])
+        matches = exact_matches or [match for match in matches if normalize_cell(match["label"]) == normalized_label]
         if not matches:
             raise InputError(f"it never had the label {row['label']!r}; leave that column as it was, and use new_label")
-    if len({match["content_id"] for match in matches if is_tracked or match["age"] == matches[0]["age"]}) > 1:
+    content_ids = {match["content_id"] for match in matches if is_tracked or match["age"] == matches[0]["age"]}
+    if len(content_ids) > 1:
         raise InputError("that id names more than one image; add the content_id column, as in issues.csv")
     # Among copies the id selects one. Without a matching id it is the last copy, which is the flagged one.
     return min(
@@ -107,16 +113,18 @@ def _find_sample(row: dict[str, str], index: SampleIndex, is_tracked: bool) -> d
 
 
 def _parse_decision(row: dict[str, str], sample: dict, labels: set[str]) -> dict:
-    decision, label = row["decision"].strip().lower(), row.get("newlabel", "")
+    decision = row["decision"].strip().lower()
+    label = row.get("newlabel", "")
     if decision not in REASONS:
         raise InputError(f"the decision must be keep, drop or relabel (found: {row['decision']!r})")
     if decision != "relabel" and label.strip():
         raise InputError(f"new_label {label!r} needs the decision relabel (found: {decision})")
     if decision == "relabel":
         label = label if label.strip() else sample["suggestion"]
-        matches = (
-            [label] if label in labels else [name for name in labels if normalize_cell(name) == normalize_cell(label)]
-        )
+        if label in labels:
+            matches = [label]
+        else:
+            matches = [name for name in labels if normalize_cell(name) == normalize_cell(label)]
         if len(matches) != 1:
             raise InputError(f"unknown label {label!r} (known: {', '.join(sorted(labels)[:20])})")
         # To a copy, `keep` would mean more than that its label is right: it would export a leak.
@@ -135,12 +143,13 @@ def _match_decisions(keys: pd.DataFrame, decisions: pd.DataFrame) -> pd.DataFram
     Identical samples are renumbered when one is removed. If a person kept one of them and dropped the rest, those that
     remain must not all inherit a drop, so the first takes the decision of the one that was kept.
     """
-    matched, image = keys.merge(decisions, "left", KEY_COLUMNS).set_axis(keys.index), ["content_id", "label"]
-    is_lost = matched["decision"].eq("drop").groupby([keys[name] for name in image]).transform("all") & (
-        keys["copy"] == 0
-    )
-    kept = decisions[decisions["decision"] != "drop"].drop_duplicates(image).drop(columns="copy")
-    inherited = keys[is_lost].reset_index(names="row").merge(kept, on=image).set_index("row")
+    matched = keys.merge(decisions, "left", KEY_COLUMNS).set_axis(keys.index)
+    image_columns = ["content_id", "label"]
+    image_keys = [keys[name] for name in image_columns]
+    are_all_dropped = matched["decision"].eq("drop").groupby(image_keys).transform("all")
+    may_inherit = are_all_dropped & (keys["copy"] == 0)
+    kept = decisions[decisions["decision"] != "drop"].drop_duplicates(image_columns).drop(columns="copy")
+    inherited = keys[may_inherit].reset_index(names="row").merge(kept, on=image_columns).set_index("row")
     return pd.concat([matched.drop(index=inherited.index), inherited]).loc[keys.index]
 
 
@@ -159,7 +168,8 @@ def resolve_verdicts(table: pd.DataFrame, matched: pd.DataFrame) -> pd.DataFrame
     is_disputed = (table["verdict"] != "duplicate") | has_issue(table, "label_suspect", "label_conflict")
     is_label_decision = (reviewed == "relabel") | ((reviewed == "keep") & is_disputed)
     remains_leak = has_issue(table, "leak") & is_label_decision
-    is_kept, is_relabeled = (reviewed == "keep") & ~remains_leak, (reviewed == "relabel") & ~remains_leak
+    is_kept = (reviewed == "keep") & ~remains_leak
+    is_relabeled = (reviewed == "relabel") & ~remains_leak
     verdicts = table["verdict"].mask(is_kept, "ok").mask(is_relabeled & table["label"].notna(), "mislabeled")
     suggestions = format_labels(table["suggested_label"]).mask(reviewed == "relabel", matched["new_label"])
     return table.assign(

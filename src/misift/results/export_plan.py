@@ -66,6 +66,6 @@ def _describe_inflation(table: pd.DataFrame, plan: ExportPlan, is_reviewed: pd.S
     if not (is_predicted & plan.is_exported).any():
         return [f"{note}, by up to {100 * is_changed.sum() / is_evaluated.sum():.1f} points."]
     is_correct = format_labels(table["suggested_label"]) == format_labels(table["label"])
-    before = is_correct[is_predicted].mean()
-    after = (is_correct | plan.is_relabeled)[is_predicted & plan.is_exported].mean()
-    return [f"{note}: that of misift's own predictions goes from {before:.1%} to {after:.1%}."]
+    accuracy_before = is_correct[is_predicted].mean()
+    accuracy_after = (is_correct | plan.is_relabeled)[is_predicted & plan.is_exported].mean()
+    return [f"{note}: that of misift's own predictions goes from {accuracy_before:.1%} to {accuracy_after:.1%}."]

@@ -33,7 +33,8 @@ def _read_fiftyone(samples: list[dict[str, Any]]) -> Iterator[dict[str, str]]:
     """A tag `keep` or `drop`, or a changed label, is a decision. An untouched sample is none."""
     for sample in samples:
         classification = sample.get("ground_truth") or {}
-        tags, label = {*sample.get("tags", ()), *classification.get("tags", ())}, classification.get("label") or ""
+        tags = {*sample.get("tags", ()), *classification.get("tags", ())}
+        label = classification.get("label") or ""
         if "drop" in tags:
             yield _build_row(sample, "drop")
         elif label and label != sample["given_label"]:

@@ -13,19 +13,20 @@ def rank_issues(table: pd.DataFrame) -> pd.DataFrame:
     """The rows that are dropped or have an issue: by verdict, and then by descending `p_mislabeled`."""
     is_listed = table["verdict"].isin(FLAGGED_VERDICTS) | ~table["keep"] | (table["issues"] != "")
     rows = table[is_listed]
-    kinds = rows["verdict"].map({verdict: rank for rank, verdict in enumerate(VERDICT_ORDER)})
+    verdict_ranks = rows["verdict"].map({verdict: rank for rank, verdict in enumerate(VERDICT_ORDER)})
     priorities = (-rows["p_mislabeled"]).mask(rows["verdict"] == "duplicate", rows["duplicate_group"].astype(float))
     is_minor = rows["keep"] & ~has_issue(rows, "label_suspect", "label_conflict")
-    kinds = kinds.fillna(len(VERDICT_ORDER) + rows["keep"].astype(int) + is_minor)
-    return rows.iloc[np.lexsort((rows["mi"], priorities.mask(is_minor, rows["duplicate_group"].astype(float)), kinds))]
+    verdict_ranks = verdict_ranks.fillna(len(VERDICT_ORDER) + rows["keep"].astype(int) + is_minor)
+    priorities = priorities.mask(is_minor, rows["duplicate_group"].astype(float))
+    return rows.iloc[np.lexsort((rows["mi"], priorities, verdict_ranks))]
 
 
 def rank_rescored_issues(table: pd.DataFrame, issues: pd.Index) -> pd.Index:
-    """After rescoring: all doubtful labels by descending `p_mislabeled`, and then the rest of `issues`."""
-    is_doubtful = table["is_suspect"] | has_issue(table, "label_suspect")
-    is_doubtful &= table["verdict"].isin(["mislabeled", "unscored", "ok"])
-    doubtful = table["p_mislabeled"][is_doubtful].sort_values(ascending=False, kind="stable").index
-    return doubtful.append(issues.difference(doubtful, sort=False))
+    """After rescoring: all suspect labels by descending `p_mislabeled`, and then the rest of `issues`."""
+    is_suspect = table["is_suspect"] | has_issue(table, "label_suspect")
+    is_suspect &= table["verdict"].isin(["mislabeled", "unscored", "ok"])
+    suspect_rows = table["p_mislabeled"][is_suspect].sort_values(ascending=False, kind="stable").index
+    return suspect_rows.append(issues.difference(suspect_rows, sort=False))
 
 
 def list_open_issues(table: pd.DataFrame) -> pd.DataFrame:

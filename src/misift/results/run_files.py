@@ -34,10 +34,12 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 
 
 def _write_issues(table: pd.DataFrame, columns: list[str], path: Path) -> None:
-    leading = ["id", "verdict", "label", "suggested_label", "decision", "new_label", "p_mislabeled", "reason"]
-    others = [name for name in columns if name not in (*leading, "content_id", "image_content_id", "reviewed")]
+    leading_columns = ["id", "verdict", "label", "suggested_label", "decision", "new_label", "p_mislabeled", "reason"]
+    other_columns = [
+        name for name in columns if name not in (*leading_columns, "content_id", "image_content_id", "reviewed")
+    ]
     issues = list_open_issues(table).assign(decision="", new_label="")
-    write_spreadsheet(issues[[*leading, *others, "content_id"]], path)
+    write_spreadsheet(issues[[*leading_columns, *other_columns, "content_id"]], path)
 
 
 def write_run_files(directory: Path, table: pd.DataFrame, summary: dict[str, Any], report_path: Path) -> None:

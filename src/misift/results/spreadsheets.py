@@ -12,7 +12,8 @@ def write_spreadsheet(table: pd.DataFrame, path: Path) -> None:
     for name in table.select_dtypes(["str", "object"]):
         text = table[name].astype("str")
         table[name] = text.mask(text.str.match(FORMULA_PATTERN, na=False), "'" + text)
-    path.write_bytes(table.to_csv(index=False, lineterminator="\r\n", float_format="%.4f").encode("utf-8-sig"))
+    content = table.to_csv(index=False, lineterminator="\r\n", float_format="%.4f").encode("utf-8-sig")
+    path.write_bytes(content)
 
 
 def unescape_formulas(text: pd.Series) -> pd.Series:

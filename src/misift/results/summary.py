@@ -49,10 +49,15 @@ def summarize_by(table: pd.DataFrame, column: str) -> dict[str, dict[str, Any]]:
 
 
 def _count_confused_pairs(table: pd.DataFrame) -> list[dict[str, Any]]:
-    wrong = table[(table["verdict"] == "mislabeled") & table["suggested_label"].notna()]
-    counts = wrong.groupby([format_labels(wrong["label"]), format_labels(wrong["suggested_label"])]).size()
-    top = counts.sort_values(ascending=False, kind="stable").head(MAX_CONFUSED_PAIRS)
-    return [{"label": label, "suggested_label": other, "count": int(count)} for (label, other), count in top.items()]
+    mislabeled = table[(table["verdict"] == "mislabeled") & table["suggested_label"].notna()]
+    labels = format_labels(mislabeled["label"])
+    suggestions = format_labels(mislabeled["suggested_label"])
+    counts = mislabeled.groupby([labels, suggestions]).size()
+    top_counts = counts.sort_values(ascending=False, kind="stable").head(MAX_CONFUSED_PAIRS)
+    return [
+        {"label": label, "suggested_label": suggestion, "count": int(count)}
+        for (label, suggestion), count in top_counts.items()
+    ]
 
 
 def _count_issues(table: pd.DataFrame) -> pd.Series:
@@ -64,16 +69,16 @@ def summarize_audit(table: pd.DataFrame, details: dict[str, Any]) -> dict[str, A
     plan = plan_export(table, protect=details["settings"]["protect"])
     kept_count = count_exported(table, plan)
     table = select_samples(table)
-    counts, is_flagged = table["verdict"].value_counts(), table["verdict"].isin(FLAGGED_VERDICTS)
+    counts = table["verdict"].value_counts()
+    is_flagged = table["verdict"].isin(FLAGGED_VERDICTS)
+    is_suspect = has_issue(table, "label_suspect") & ~is_flagged & table["keep"] & (table.get("reviewed", "") == "")
     summary = {
         "misift_format": FORMAT_VERSION,
         "samples": len(table),
         "kept": kept_count,
         "flagged": int(is_flagged.sum()),
         "flagged_held_out": int((is_flagged & table["keep"] & is_held_out(table["split"])).sum()),
-        "suspect": int(
-            (has_issue(table, "label_suspect") & ~is_flagged & table["keep"] & (table.get("reviewed", "") == "")).sum()
-        ),
+        "suspect": int(is_suspect.sum()),
         "verdicts": {verdict: int(counts.get(verdict, 0)) for verdict in VERDICTS},
         "noise_rate": estimate_noise_rate(table[is_training(table)]),
         "mean_mi": round_metric(table["mi"].mean()),
@@ -86,7 +91,9 @@ def summarize_audit(table: pd.DataFrame, details: dict[str, Any]) -> dict[str, A
         "splits": summarize_by(table, "split"),
         "classes": summarize_by(table, "label"),
     }
-    return summary | ({"groups": summarize_by(table, "group")} if "group" in table else {})
+    if "group" in table:
+        summary["groups"] = summarize_by(table, "group")
+    return summary
 
 
 def _list_warnings(table: pd.DataFrame, details: dict[str, Any]) -> list[str]:

@@ -23,8 +23,12 @@ def _format_count(summary: dict[str, Any], key: str, description: str) -> str:
 
 
 def format_summary(summary: dict[str, Any]) -> list[str]:
-    encoder, verdicts, pairs = summary["encoder"], summary["verdicts"], summary["confused_pairs"][:4]
-    noise = "about " * (summary["noise_rate"] is not None) + format_percent(summary["noise_rate"])
+    encoder = summary["encoder"]
+    verdicts = summary["verdicts"]
+    pairs = summary["confused_pairs"][:4]
+    noise = format_percent(summary["noise_rate"])
+    if summary["noise_rate"] is not None:
+        noise = f"about {noise}"
     classes = f"in {len(summary['classes']):,} classes" if summary["classes"] else "without labels"
     rows = {
         "Samples": f"{summary['samples']:,} {classes}; {summary['kept']:,} kept",
@@ -47,7 +51,12 @@ def format_summary(summary: dict[str, Any]) -> list[str]:
     }
     lines = []
     if gate := summary.get("gate"):
-        outcome = "REJECTED" if not gate["accepted"] else "accepted by hand" if gate["reasons"] else "accepted"
+        if not gate["accepted"]:
+            outcome = "REJECTED"
+        elif gate["reasons"]:
+            outcome = "accepted by hand"
+        else:
+            outcome = "accepted"
         lines = [f"Version {summary['version']}: {outcome}", *(f"  - {reason}" for reason in gate["reasons"])]
         rows["Embedded"] = f"{summary['embedded']:,} images" if "side" in encoder else ""
         if summary["previous"]:
@@ -57,7 +66,8 @@ def format_summary(summary: dict[str, Any]) -> list[str]:
 
 
 def _format_diff(summary: dict[str, Any]) -> dict[str, str]:
-    diff, new_rate = summary["diff"], summary["new_noise_rate"]
+    diff = summary["diff"]
+    new_rate = summary["new_noise_rate"]
     keys = ("added", "removed", "relabelled", "newly_flagged", "resolved")
     changes = sorted(diff["noise_change"].items(), key=lambda item: -abs(item[1]))[:4]
     return {

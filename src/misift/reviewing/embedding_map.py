@@ -4,8 +4,10 @@ import numpy as np
 
 from misift.system.parallel import map_in_threads, split_range
 
-MAX_LANDMARKS, NEIGHBOR_COUNT = 2000, 4
-MAP_SIZE, MARGIN = 1000, 15
+MAX_LANDMARKS = 2000
+NEIGHBOR_COUNT = 4
+MAP_SIZE = 1000
+MARGIN = 15
 
 
 def compute_map(embeddings: np.ndarray) -> np.ndarray:
@@ -17,17 +19,16 @@ def compute_map(embeddings: np.ndarray) -> np.ndarray:
     if len(sample) <= NEIGHBOR_COUNT:
         return rng.integers(MARGIN, MAP_SIZE - MARGIN, (len(embeddings), 2))
     landmarks = embeddings[sample].astype(np.float32)
-    positions = TSNE(perplexity=min(30, len(sample) / 4), max_iter=400, init="random", random_state=0).fit_transform(
-        landmarks
-    )
+    tsne = TSNE(perplexity=min(30, len(sample) / 4), max_iter=400, init="random", random_state=0)
+    positions = tsne.fit_transform(landmarks)
     norms = np.square(landmarks).sum(axis=1)
 
-    def place_block(block: slice) -> np.ndarray:
+    def project_block(block: slice) -> np.ndarray:
         distances = norms - 2 * embeddings[block].astype(np.float32) @ landmarks.T
         nearest = np.argpartition(distances, NEIGHBOR_COUNT, axis=1)[:, :NEIGHBOR_COUNT]
         return np.median(positions[nearest], axis=1)  # a mean would fall between clusters
 
-    coordinates = np.concatenate(map_in_threads(place_block, split_range(len(embeddings), 2048)))
+    coordinates = np.concatenate(map_in_threads(project_block, split_range(len(embeddings), 2048)))
     coordinates += rng.normal(0, positions.std() / 100, coordinates.shape)
     coordinates[sample] = positions
     coordinates = (coordinates - coordinates.min(axis=0)) / np.ptp(coordinates, axis=0).clip(1e-9)

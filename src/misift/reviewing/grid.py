@@ -1,6 +1,7 @@
 """The top-ranked issues as one figure, for a notebook."""
 
 import io
+import math
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,8 @@ from misift.results.terminal import escape_control_characters
 from misift.reviewing.thumbnails import load_thumbnails
 from misift.schema.samples import FLAGGED_VERDICTS
 
-COLUMN_COUNT, MAX_LABEL_LENGTH = 8, 18
+COLUMN_COUNT = 8
+MAX_LABEL_LENGTH = 18
 
 
 def truncate_label(label: object) -> str:
@@ -36,8 +38,10 @@ def draw_grid(dataset: Dataset, table: pd.DataFrame, count: int, verdict: str | 
         raise InputError(f"verdict must be one of {', '.join(FLAGGED_VERDICTS)} (found: {verdict!r})")
     if not dataset.has_images:
         raise InputError("this dataset has embeddings and no images to show; see its issues.csv")
-    issues = rank_issues(table[table["verdict"].isin([verdict] if verdict else FLAGGED_VERDICTS)]).head(count)
-    images, row_count = load_thumbnails(dataset, np.sort(issues.index)), max(1, -(-len(issues) // COLUMN_COUNT))
+    verdicts = [verdict] if verdict else FLAGGED_VERDICTS
+    issues = rank_issues(table[table["verdict"].isin(verdicts)]).head(count)
+    images = load_thumbnails(dataset, np.sort(issues.index))
+    row_count = max(1, math.ceil(len(issues) / COLUMN_COUNT))
     figure = NotebookFigure((1.5 * COLUMN_COUNT, 1.9 * row_count), layout="constrained")
     if issues.empty:
         figure.suptitle("Nothing is flagged")

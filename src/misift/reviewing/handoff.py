@@ -48,11 +48,11 @@ def _iter_samples(run: Run, side: int | None) -> Iterator[Sample]:
     issues = issues[issues["reviewed"] == ""].rename(columns={"id": "misift_id", "label": "given_label"})
     text = issues[["misift_id", "given_label", "content_id", "suggested_label", "verdict", "issues", "reason"]]
     probabilities = issues["p_mislabeled"].astype(object).where(issues["p_mislabeled"].notna(), None)
-    for row, fields, probability in zip(
-        issues.index, text.apply(format_labels).to_dict("records"), probabilities, strict=True
-    ):
+    records = text.apply(format_labels).to_dict("records")
+    for row, fields, probability in zip(issues.index, records, probabilities, strict=True):
         with suppress(DecodeError):
-            yield fields | {"p_mislabeled": probability}, *render_image(run.dataset, row, side)
+            data, image_format = render_image(run.dataset, row, side)
+            yield fields | {"p_mislabeled": probability}, data, image_format
 
 
 def _write_label_studio(directory: Path, samples: Iterator[Sample], labels: list[str]) -> int:
@@ -75,13 +75,14 @@ def _write_label_studio(directory: Path, samples: Iterator[Sample], labels: list
             "value": {"choices": [escape_xml_text(label)]},
         }
         if fields["verdict"] in ("duplicate", "corrupted"):  # confirming the label would bring the sample back
-            result |= {"from_name": "action", "value": {"choices": [label := DROP_CHOICE]}}
-        shown = {
+            label = DROP_CHOICE
+            result |= {"from_name": "action", "value": {"choices": [label]}}
+        display_fields = {
             "image": f"data:image/{image_format};base64,{base64.b64encode(data).decode()}",
             "finding": f"Given label: {fields['given_label'] or 'none'}. {fields['verdict']}: {fields['reason']}",
         }
         predictions = [{"model_version": "misift", "result": [result]}] if label else []
-        tasks.append({"data": shown | fields, "predictions": predictions})
+        tasks.append({"data": display_fields | fields, "predictions": predictions})
     write_json(directory / "tasks.json", tasks)
     return len(tasks)
 
@@ -91,7 +92,8 @@ def _write_fiftyone(directory: Path, samples: Iterator[Sample], labels: list[str
     (directory / "data").mkdir()
     records = []
     for rank, (fields, data, image_format) in enumerate(samples):
-        (directory / (name := f"data/{rank:06}.{image_format}")).write_bytes(data)
+        name = f"data/{rank:06}.{image_format}"
+        (directory / name).write_bytes(data)
         label: dict[str, Any] = {"_cls": "Classification", "label": fields["given_label"] or None, "tags": []}
         tags = list(filter(None, fields["issues"].split(",")))
         records.append({"filepath": name, "tags": tags, "_media_type": "image", "ground_truth": label, **fields})

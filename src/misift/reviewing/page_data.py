@@ -19,8 +19,11 @@ from misift.schema.samples import NEIGHBOR_COLUMNS, has_issue
 from misift.schema.splits import is_held_out
 
 CATEGORY_COLUMNS = ("label", "split", "group", "verdict", "issues", "reason", "change")
-TYPICAL_COUNT, PLOTTED_CLASSES, PLOTTED_SCORES = 4, 12, 200
-MAX_REPORT_ISSUES, MAX_REPORT_COPIES = 3000, 6
+TYPICAL_COUNT = 4
+PLOTTED_CLASSES = 12
+PLOTTED_SCORES = 200
+MAX_REPORT_ISSUES = 3000
+MAX_REPORT_COPIES = 6
 MAX_THUMBNAIL_BYTES = 9_000_000  # before base64, which adds a third
 
 
@@ -67,10 +70,9 @@ def build_page_data(
     dataset: Dataset, table: pd.DataFrame, rows: pd.DataFrame, queue: pd.Index, protect: Sequence[str] | None
 ) -> dict[str, Any]:
     """`rows` are the samples of `table` that the page holds. The overview's figures cover the whole table."""
-    typical, labels = (
-        select_typical(table).loc[lambda names: names.index.isin(rows.index)],
-        format_labels(table["label"]),
-    )
+    typical = select_typical(table)
+    typical = typical.loc[typical.index.isin(rows.index)]
+    labels = format_labels(table["label"])
     suspects = table[has_issue(table, "label_suspect") & (table["verdict"] != "corrupted")]
     confusion = suspects.groupby([labels, format_labels(suspects["suggested_label"])]).size()
     noisiest = table["p_mislabeled"].groupby(labels).mean().dropna().nlargest(PLOTTED_CLASSES).index
@@ -102,17 +104,23 @@ def build_report_data(
     table: pd.DataFrame, dataset: Dataset, shards: Sequence[Path], protect: Sequence[str] | None
 ) -> dict[str, Any]:
     """The data of report.html: the top issues, the samples that are shown beside them, and their thumbnails."""
-    issues, typical = list_open_issues(table), select_typical(table)
-    sampled = load_thumbnails(dataset, np.sort(issues.index[:: max(1, len(issues) // 30)]), shards)
+    issues = list_open_issues(table)
+    typical = select_typical(table)
+    stride = max(1, len(issues) // 30)
+    sampled = load_thumbnails(dataset, np.sort(issues.index[::stride]), shards)
     max_rows = MAX_THUMBNAIL_BYTES / np.mean([len(data) for data in sampled.values()] or [1])
     ranks = issues.groupby("verdict").cumcount().rank(method="first")  # a frequent verdict must not displace the rest
     count = min(MAX_REPORT_ISSUES, len(issues))
-    while len(indices := _list_shown_rows(table, selected := issues[ranks <= count], typical)) > max_rows:
+    while True:
+        selected = issues[ranks <= count]
+        indices = _list_shown_rows(table, selected, typical)
+        if len(indices) <= max_rows:
+            break
         count = int(0.85 * count)
-    rows, images = table.loc[indices], load_thumbnails(dataset, indices, shards)
-    neighbors = rows.index.get_indexer(rows[NEIGHBOR_COLUMNS].to_numpy().ravel()).reshape(
-        len(rows), len(NEIGHBOR_COLUMNS)
-    )
+    rows = table.loc[indices]
+    images = load_thumbnails(dataset, indices, shards)
+    neighbors = rows.index.get_indexer(rows[NEIGHBOR_COLUMNS].to_numpy().ravel())
+    neighbors = neighbors.reshape(len(rows), len(NEIGHBOR_COLUMNS))
     return build_page_data(dataset, table, rows, selected.index, protect) | {
         "issueCount": len(issues),
         "contentId": rows["content_id"].tolist(),

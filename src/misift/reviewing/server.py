@@ -53,9 +53,11 @@ def build_app(session: ReviewSession, expected_token: str) -> FastAPI:
         if int(request.headers.get("content-length", MAX_UPLOAD_BYTES)) >= MAX_UPLOAD_BYTES:
             raise InputError("the limit for a file of decisions is 1 GiB")
         with tempfile.TemporaryDirectory() as directory:
-            (path := Path(directory, Path(name).name)).write_bytes(await request.body())
+            path = Path(directory, Path(name).name)
+            path.write_bytes(await request.body())
             try:
-                return {"count": len(await run_in_threadpool(session.run.record_decisions, path))}
+                decisions = await run_in_threadpool(session.run.record_decisions, path)
+                return {"count": len(decisions)}
             except InputError as error:
                 raise InputError(str(error).replace(f"{directory}/", "")) from None
 
@@ -78,7 +80,8 @@ def build_app(session: ReviewSession, expected_token: str) -> FastAPI:
 
 def serve_review(session: ReviewSession, listener: socket.socket) -> None:
     """Print the address, and serve until interrupted."""
-    app = build_app(session, token := secrets.token_urlsafe(24))
+    token = secrets.token_urlsafe(24)
+    app = build_app(session, token)
     print(f"Open http://127.0.0.1:{listener.getsockname()[1]}/?token={token}", flush=True)
     print("Decisions are saved as you make them. Stop with Ctrl-C.", flush=True)
     uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=2)).run([listener])

@@ -31,34 +31,41 @@ class Change(BaseModel):
 
 class ReviewSession:
     def __init__(self, run: Run, load_embeddings: Callable[[], np.ndarray]) -> None:
-        self.run, self.keys = run, compute_keys(run.table)
+        self.run = run
+        self.keys = compute_keys(run.table)
         self.is_readable = (run.table["verdict"] != "unreadable").to_numpy()
         self.issues = list_open_issues(run.table.assign(reviewed=""))
         self.page_data = build_page_data(run.dataset, run.table, run.table, self.issues.index, run.protected_classes)
         self.scores: tuple[int, dict[str, Any] | None] = 0, None  # the revision of the decisions behind them
-        self.error, self.has_changes, self.embeddings = "", threading.Event(), Future[np.ndarray]()
+        self.error = ""
+        self.has_changes = threading.Event()
+        self.embeddings = Future[np.ndarray]()
         threading.Thread(target=self._rescore_continuously, args=[load_embeddings], daemon=True).start()
 
     def _rescore_continuously(self, load_embeddings: Callable[[], np.ndarray]) -> None:
         try:
-            self.embeddings.set_result(embeddings := load_embeddings())
-            settings, table = self.run.summary["settings"], self.run.table
+            embeddings = load_embeddings()
+            self.embeddings.set_result(embeddings)
             # A run keeps no predictions, and scores without them would be worse than the audit's.
-            can_rescore = table["label"].nunique() > 1 and not self.run.summary.get("has_predictions")
+            can_rescore = self.run.table["label"].nunique() > 1 and not self.run.summary.get("has_predictions")
             while can_rescore and self.has_changes.wait():
                 self.has_changes.clear()
-                if (revision := self.run.decision_file.get_revision()) != self.scores[0]:
-                    reviewed = apply_decisions(table, self.run.read_decisions())
-                    rescored = table.assign(
-                        **rescore_samples(
-                            self.run.dataset, reviewed, embeddings, k=settings["k"], seed=settings["seed"]
-                        )
-                    )
-                    self.scores = revision, encode_scores(rescored, rank_rescored_issues(rescored, self.issues.index))
+                revision = self.run.decision_file.get_revision()
+                if revision != self.scores[0]:
+                    self.scores = revision, self._compute_scores(embeddings)
         except Exception as error:  # the review goes on with the audit's own scores
             self.error = f"Rescoring has stopped: {error}. Decisions are still saved."
             if not self.embeddings.done():
                 self.embeddings.set_exception(InputError(f"the embeddings cannot be loaded: {error}"))
+
+    def _compute_scores(self, embeddings: np.ndarray) -> dict[str, Any]:
+        """The result of `encode_scores` under the decisions recorded so far."""
+        settings = self.run.summary["settings"]
+        reviewed = apply_decisions(self.run.table, self.run.read_decisions())
+        columns = rescore_samples(self.run.dataset, reviewed, embeddings, k=settings["k"], seed=settings["seed"])
+        rescored = self.run.table.assign(**columns)
+        queue = rank_rescored_issues(rescored, self.issues.index)
+        return encode_scores(rescored, queue)
 
     def require_row(self, row: int) -> None:
         if not 0 <= row < len(self.keys):
@@ -77,16 +84,17 @@ class ReviewSession:
         ]
         self.run.decision_file.merge(build_decision_table(records))
 
-    def get_state(self, known: dict[str, str]) -> dict[str, Any]:
-        """The decisions and the scores, each only if its revision differs from the `known` one."""
-        (score_revision, scores), revision = self.scores, self.run.decision_file.get_revision()
+    def get_state(self, known_revisions: dict[str, str]) -> dict[str, Any]:
+        """The decisions and the scores, each only if its revision differs from that in `known_revisions`."""
+        score_revision, scores = self.scores
+        revision = self.run.decision_file.get_revision()
         revisions = {"decisions": str(revision), "scores": str(score_revision)}
         state: dict[str, Any] = {"revisions": revisions, "error": self.error}
         if revision != score_revision:
             self.has_changes.set()
-        if known.get("scores") != revisions["scores"]:
+        if known_revisions.get("scores") != revisions["scores"]:
             state["scores"] = scores
-        if known.get("decisions") != revisions["decisions"]:
+        if known_revisions.get("decisions") != revisions["decisions"]:
             decisions = self.run.read_decisions()
             rows = self.key_index.get_indexer(pd.MultiIndex.from_frame(decisions[KEY_COLUMNS]))
             entries = decisions.rename(columns={"new_label": "newLabel", "content_id": "contentId"})[rows >= 0]
@@ -117,8 +125,8 @@ class ReviewSession:
     @cached_property
     def map_coordinates(self) -> dict[str, list[int]]:
         """-1 for an unreadable sample."""
-        coordinates, embeddings = np.full((len(self.keys), 2), -1), self.embeddings.result()
-        coordinates[self.is_readable] = compute_map(
-            embeddings if self.is_readable.all() else embeddings[self.is_readable]
-        )
+        coordinates = np.full((len(self.keys), 2), -1)
+        embeddings = self.embeddings.result()
+        readable_embeddings = embeddings if self.is_readable.all() else embeddings[self.is_readable]
+        coordinates[self.is_readable] = compute_map(readable_embeddings)
         return {"x": coordinates[:, 0].tolist(), "y": coordinates[:, 1].tolist()}
