@@ -60,7 +60,7 @@ def _find_redundant(inputs: CheckInputs, copies: Copies, is_flagged: np.ndarray)
 
 def _group_embeddings(table: pd.DataFrame) -> Copies:
     """Group identical embeddings, unless they are so coarse that equality says nothing about the images."""
-    numbers, distinct = pd.factorize(table["content_id"])
-    is_coarse = len(distinct) < 0.1 * len(table) and (table["unscored_reason"] != "").all()
-    groups = pd.Series(np.arange(len(table)) if is_coarse else numbers)
+    content_codes, distinct_ids = pd.factorize(table["content_id"])
+    is_coarse = len(distinct_ids) < 0.1 * len(table) and (table["unscored_reason"] != "").all()
+    groups = pd.Series(np.arange(len(table)) if is_coarse else content_codes)
     return Copies(groups, groups, groups.duplicated(keep=False).astype(float), np.zeros((0, 2), int))

@@ -19,8 +19,10 @@ from misift.system.memmap import gather_rows
 from misift.system.parallel import map_in_threads, split_range
 
 # The minimum score rises with the number of aligned look-alikes per image: solar cells, or bursts of one shelf.
-LOOKALIKE_RATES, MIN_SCORES = (0.01, 0.04, 0.2), (2.0, 2.75, 3.0)
-LOOKALIKE_SCORES, PRIOR_IMAGES = (0.5, 2.0), 100  # a few pairs say little about a small dataset
+LOOKALIKE_RATES = (0.01, 0.04, 0.2)
+MIN_SCORES = (2.0, 2.75, 3.0)
+LOOKALIKE_SCORES = (0.5, 2.0)
+PRIOR_IMAGES = 100  # a few pairs say little about a small dataset
 DISTINCTION_BONUS = 0.3  # for a pair that scores well above every rejected pair of its two images
 
 
@@ -28,7 +30,8 @@ class PairScores:
     """Scores pairs of images on demand. `known` and `new` hold scores by a digest of the two content ids."""
 
     def __init__(self, features: ImageFeatures, content_ids: pd.Series, known: pd.Series) -> None:
-        self.features, self.known = features, known
+        self.features = features
+        self.known = known
         self.new: dict[int, float] = {}
         self.digests = np.array([int(content_id[:16], 16) for content_id in content_ids], np.uint64)
 
@@ -46,8 +49,8 @@ class PairScores:
         return scores
 
 
-def group_copies(embeddings: Embeddings, content: Content, scored: Sequence[Path]) -> tuple[Copies, pd.DataFrame]:
-    """The copies among the rows of `embeddings`, and the pair scores that the files `scored` lack."""
+def group_copies(embeddings: Embeddings, content: Content, score_paths: Sequence[Path]) -> tuple[Copies, pd.DataFrame]:
+    """The copies among the rows of `embeddings`, and the pair scores that the files `score_paths` lack."""
     measurements = embeddings.measurements
     assert measurements is not None
     identities = measurements["pixel_id"].fillna(measurements["content_id"]).where(embeddings.is_readable)
@@ -59,8 +62,8 @@ def group_copies(embeddings: Embeddings, content: Content, scored: Sequence[Path
         read_binary_column(embeddings.shards, content_ids, "keypoints"),
         read_binary_column(embeddings.shards, content_ids, "detail"),
     )
-    known = pd.concat([_build_pair_table({}), *map(pd.read_parquet, scored)]).drop_duplicates("key")
-    scorer = PairScores(features, content_ids, known.set_index("key")["score"])
+    known_scores = pd.concat([_build_pair_table({}), *map(pd.read_parquet, score_paths)]).drop_duplicates("key")
+    scorer = PairScores(features, content_ids, known_scores.set_index("key")["score"])
     pairs = list_candidate_pairs(gather_rows((embeddings.values, nodes.index.to_numpy())), features)
     scores = scorer.compute(pairs)
     is_copy, min_score = _select_copies(pairs, scores, len(nodes))
@@ -92,10 +95,13 @@ def _find_best_scores(pairs: np.ndarray, scores: np.ndarray, node_count: int) ->
 def _select_copies(pairs: np.ndarray, scores: np.ndarray, node_count: int) -> tuple[np.ndarray, float]:
     """The mask of the pairs that are copies, and the minimum score fitted to this dataset."""
     lookalike_count = ((scores > LOOKALIKE_SCORES[0]) & (scores < LOOKALIKE_SCORES[1])).sum()
-    min_score = float(np.interp(lookalike_count / (node_count + PRIOR_IMAGES), LOOKALIKE_RATES, MIN_SCORES))
+    lookalike_rate = lookalike_count / (node_count + PRIOR_IMAGES)
+    min_score = float(np.interp(lookalike_rate, LOOKALIKE_RATES, MIN_SCORES))
     is_rejected = scores <= min_score - DISTINCTION_BONUS
-    rivals = _find_best_scores(pairs[is_rejected], scores[is_rejected], node_count)
-    return scores + DISTINCTION_BONUS * (scores - rivals[pairs].max(axis=1)).clip(0, 1) > min_score, min_score
+    best_rejected_scores = _find_best_scores(pairs[is_rejected], scores[is_rejected], node_count)
+    margins = (scores - best_rejected_scores[pairs].max(axis=1)).clip(0, 1)
+    is_copy = scores + DISTINCTION_BONUS * margins > min_score
+    return is_copy, min_score
 
 
 def _group_around_centers(edges: np.ndarray, node_count: int, verify: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -104,7 +110,8 @@ def _group_around_centers(edges: np.ndarray, node_count: int, verify: Callable[[
     for first, second in edges.tolist():
         adjacent[first].add(second)
         adjacent[second].add(first)
-    centers, assigned = np.arange(node_count), set[int]()
+    centers = np.arange(node_count)
+    assigned: set[int] = set()
     for center in sorted(adjacent, key=lambda node: (-len(adjacent[node]), node)):
         if center in assigned:
             continue
@@ -121,10 +128,14 @@ def _group_around_centers(edges: np.ndarray, node_count: int, verify: Callable[[
     return centers
 
 
-def _identify_reduced(identities: pd.Series, near: pd.Series, metadata: pd.DataFrame, content: Content) -> pd.Series:
+def _identify_reduced(
+    identities: pd.Series, near_groups: pd.Series, measurements: pd.DataFrame, content: Content
+) -> pd.Series:
     """Large JPEGs were decoded at a reduced size. Decode those in full that have a near copy of equal size."""
-    has_near_copy = identities.groupby([near, metadata["width"], metadata["height"]]).transform("nunique") > 1
-    indices, identities = np.flatnonzero(has_near_copy & metadata["pixel_id"].isna()), identities.copy()
+    group_keys = [near_groups, measurements["width"], measurements["height"]]
+    has_near_copy = identities.groupby(group_keys).transform("nunique") > 1
+    indices = np.flatnonzero(has_near_copy & measurements["pixel_id"].isna())
+    identities = identities.copy()
     for index, item in zip(indices, content.select(indices).iter_items(), strict=True):
         with suppress(DecodeError):
             identities.iloc[index] = decode_image(item).pixel_id

@@ -37,7 +37,8 @@ class Backbone(torch.nn.Module):
     def normalize_pixels(self, pixels: np.ndarray) -> torch.Tensor:
         """From uint8 (count, side, side, 3) to the model's input, on its device."""
         device = next(self.parameters()).device
-        mean, std = (255 * torch.tensor(self.settings[key], device=device) for key in ("mean", "std"))
+        mean = 255 * torch.tensor(self.settings["mean"], device=device)
+        std = 255 * torch.tensor(self.settings["std"], device=device)
         return ((torch.from_numpy(pixels).to(device) - mean) / std).permute(0, 3, 1, 2)
 
     def embed_pixels(self, pixels: np.ndarray) -> np.ndarray:
@@ -46,4 +47,6 @@ class Backbone(torch.nn.Module):
         with torch.inference_mode():
             with torch.autocast("cuda", torch.float16, enabled=use_float16):
                 embeddings = self(images).float()
-            return (embeddings if embeddings.isfinite().all() else self(images)).cpu().numpy()  # float16 can overflow
+            if not embeddings.isfinite().all():  # float16 can overflow
+                embeddings = self(images)
+            return embeddings.cpu().numpy()

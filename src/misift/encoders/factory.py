@@ -23,8 +23,10 @@ from misift.system.parallel import split_range
 
 # By the `kind` in encoder.json: the module whose `load_encoder(directory)` returns an `Encoder`. Imported on use.
 ENCODER_MODULES = {"vae": "misift.encoders.vae", "pretrained": "misift.encoders.pretrained"}
-SMALL_MODEL, LARGE_MODEL = "vit_small_patch14_dinov2.lvd142m", "vit_base_patch14_dinov2.lvd142m"
-MAX_VAE_IMAGE_SIDE, MAX_VAE_TRAINING_IMAGES = 64, 100_000
+SMALL_MODEL = "vit_small_patch14_dinov2.lvd142m"
+LARGE_MODEL = "vit_base_patch14_dinov2.lvd142m"
+MAX_VAE_IMAGE_SIDE = 64
+MAX_VAE_TRAINING_IMAGES = 100_000
 PROFILE_SAMPLE_SIZE = 32
 
 
@@ -74,14 +76,15 @@ def _measure_shape(item: Item, value_range: tuple[float, float]) -> tuple[int, i
 
 def measure_shapes(dataset: Dataset, known: dict[str, tuple[int, int]]) -> dict[str, tuple[int, int]]:
     """The shapes of a few images, selected by content id and not by row order. `known` ones are not read."""
-    content_ids, shapes, last_error = sort_content_ids(dataset), dict[str, tuple[int, int]](), ""
+    content_ids = sort_content_ids(dataset)
+    shapes: dict[str, tuple[int, int]] = {}
+    last_error = ""
     for block in split_range(len(content_ids), PROFILE_SAMPLE_SIZE):
         selected = content_ids.iloc[block].sort_index()
         shapes |= {content_id: known[content_id] for content_id in selected if content_id in known}
         pending = selected[~selected.isin(list(shapes))]
-        for content_id, item in zip(
-            pending, dataset.content.select(pending.index.to_numpy()).iter_items(), strict=True
-        ):
+        content = dataset.content.select(pending.index.to_numpy())
+        for content_id, item in zip(pending, content.iter_items(), strict=True):
             try:
                 shapes[content_id] = _measure_shape(item, dataset.value_range)
             except DecodeError as error:
@@ -104,9 +107,13 @@ def round_vae_side(side: int) -> int:
 
 
 def select_pretrained(config: EncoderConfig) -> PretrainedSpec:
-    name = config.encoder if config.encoder != "auto" else LARGE_MODEL if config.effort == "thorough" else SMALL_MODEL
-    is_preset, is_fast = name in (SMALL_MODEL, LARGE_MODEL), config.effort == "fast"
-    side = config.image_size or ((168 if is_fast else 224) if is_preset else None)
+    name = config.encoder
+    if name == "auto":
+        name = LARGE_MODEL if config.effort == "thorough" else SMALL_MODEL
+    is_preset = name in (SMALL_MODEL, LARGE_MODEL)
+    is_fast = config.effort == "fast"
+    preset_side = 168 if is_fast else 224
+    side = config.image_size or (preset_side if is_preset else None)
     return PretrainedSpec(name, side, is_preset and not is_fast, config.precision)
 
 
@@ -132,7 +139,8 @@ def load_encoder(directory: Path) -> Encoder:
 
 @lru_cache(maxsize=1)
 def _load_once(directory: Path, fingerprint: str) -> Encoder:
-    return import_module(ENCODER_MODULES[describe_encoder(directory)["kind"]]).load_encoder(directory)
+    module_name = ENCODER_MODULES[describe_encoder(directory)["kind"]]
+    return import_module(module_name).load_encoder(directory)
 
 
 def describe_encoder(directory: Path | None) -> dict[str, Any]:

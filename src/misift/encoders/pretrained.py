@@ -60,12 +60,11 @@ def fetch_model_files(name: str) -> ModelFiles:
 
             repository = getattr(timm.models.get_pretrained_cfg(name), "hf_hub_id", "").rstrip("/") or repository
         cached = {file_name: try_to_load_from_cache(repository, file_name) for file_name in file_names}
-        return ModelFiles(
-            *(
-                Path(path if isinstance(path, str) else hf_hub_download(repository, file_name))
-                for file_name, path in cached.items()
-            )
-        )
+        paths = [
+            path if isinstance(path, str) else hf_hub_download(repository, file_name)
+            for file_name, path in cached.items()
+        ]
+        return ModelFiles(*map(Path, paths))
     except Exception as error:  # the hub client raises a different type for each failure mode
         raise DownloadError(_format_load_error(name, f"{type(error).__name__}: {error}")) from error
 
@@ -82,7 +81,8 @@ def build_backbone(spec: PretrainedSpec, files: ModelFiles, device: str) -> Back
         side = spec.side or int(trained_size[-1])
         # Quantization breaks some models (DINOv2-base falls to 80% accuracy on CIFAR-10), so only one is quantized.
         is_quantizable = f"{hub_config['architecture']}.{pretraining.get('tag')}" == SMALL_MODEL and device == "cpu"
-        reduced_precision = "int8" if is_quantizable else "float16" if device.startswith("cuda") else "float32"
+        float_precision = "float16" if device.startswith("cuda") else "float32"
+        reduced_precision = "int8" if is_quantizable else float_precision
         settings = {
             "kind": "pretrained",
             "name": Path(spec.name).name if Path(spec.name).is_dir() else spec.name,
@@ -106,7 +106,8 @@ def export_encoder(directory: Path, spec: PretrainedSpec, files: ModelFiles, dev
     import torch
 
     backbone = build_backbone(spec, files, device)
-    settings, side = backbone.settings, backbone.settings["side"]
+    settings = backbone.settings
+    side = backbone.settings["side"]
     write_json(directory / "encoder.json", settings)
     if settings["runtime"] == "torch":
         shutil.copyfile(files.weights, directory / "model.safetensors")
@@ -161,12 +162,12 @@ class PretrainedEncoder:
         if self.settings["runtime"] == "torch":
             embeddings = self.backbone.embed_pixels(pixels)
         else:
-            mean, std = (np.asarray(self.settings[key], np.float32) * 255 for key in ("mean", "std"))
+            mean = np.asarray(self.settings["mean"], np.float32) * 255
+            std = np.asarray(self.settings["std"], np.float32) * 255
             batch = np.ascontiguousarray(((pixels - mean) / std).transpose(0, 3, 1, 2))
             # One image per call: quantization scales are computed per call, and must not depend on the batch.
-            embeddings = np.stack(
-                map_in_threads(lambda image: self.session.run(None, {"image": image[None]})[0][0], batch)
-            )
+            outputs = map_in_threads(lambda image: self.session.run(None, {"image": image[None]})[0][0], batch)
+            embeddings = np.stack(outputs)
         return embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True).clip(1e-12)
 
 

@@ -44,16 +44,21 @@ class BinaryColumn:
 
 def write_shard(directory: Path, items: Items, encoder_directory: Path) -> None:
     encoder = load_encoder(encoder_directory)
-    records, blocks = [], []
+    records = []
+    blocks = []
     side = max(encoder.side, ANALYSIS_SIDE)
     batches = map_images(lambda decoded: (describe_image(decoded), encoder.preprocess(decoded.image)), items, side=side)
-    for batch in batches if get_device() == "cpu" else prefetch_items(batches):  # decode while the device embeds
+    if get_device() != "cpu":
+        batches = prefetch_items(batches)  # decode while the device embeds
+    for batch in batches:
         records += [describe_error(result) if isinstance(result, DecodeError) else result[0] for result in batch]
-        if pixels := [result[1] for result in batch if not isinstance(result, DecodeError)]:
+        pixels = [result[1] for result in batch if not isinstance(result, DecodeError)]
+        if pixels:
             blocks.append(encoder.encode(np.stack(pixels)))
     records = [record | {"content_id": key} for record, key in zip(records, items.samples["content_id"], strict=True)]
     values = np.concatenate(blocks) if blocks else np.zeros((0, 0), np.float32)
-    offsets = np.cumsum([0, *(DECODE_ERROR_COLUMN not in record for record in records)]) * values.shape[1]
+    is_readable = [DECODE_ERROR_COLUMN not in record for record in records]
+    offsets = np.cumsum([0, *is_readable]) * values.shape[1]
     table = pa.Table.from_pylist(records, MEASUREMENT_SCHEMA)
     table = table.append_column("embedding", pa.ListArray.from_arrays(offsets.astype(np.int32), values.ravel()))
     pq.write_table(table, directory / SHARD_FILE, use_dictionary=False)
@@ -61,9 +66,11 @@ def write_shard(directory: Path, items: Items, encoder_directory: Path) -> None:
 
 def _read_columns(shard: Path, names: list[str]) -> pa.Table:
     """Columns that an earlier release did not store are null."""
-    table = (file := pq.ParquetFile(shard)).read([name for name in names if name in file.schema_arrow.names])
-    for name in (name for name in names if name not in table.column_names):
-        table = table.append_column(name, pa.nulls(len(table), MEASUREMENT_SCHEMA.field(name).type))
+    file = pq.ParquetFile(shard)
+    table = file.read([name for name in names if name in file.schema_arrow.names])
+    for name in names:
+        if name not in table.column_names:
+            table = table.append_column(name, pa.nulls(len(table), MEASUREMENT_SCHEMA.field(name).type))
     return table.select(names)
 
 
@@ -89,10 +96,12 @@ def plan_shards(
 
     An image that a `stored` shard lists as unreadable, or without this release's measurements, is decoded again.
     """
-    shards, content_ids = [*stored, *cached], dataset.annotations["content_id"]
+    shards = [*stored, *cached]
+    content_ids = dataset.annotations["content_id"]
     located = locate_rows(shards, content_ids)
     is_pending = ~located["is_complete"] & ((located["shard"] < len(stored)) & ~content_ids.duplicated().to_numpy())
-    pending, size = np.flatnonzero(is_pending), SHARD_SIZES[describe_encoder(encoder_directory)["kind"]]
+    pending = np.flatnonzero(is_pending)
+    size = SHARD_SIZES[describe_encoder(encoder_directory)["kind"]]
     existing = [shards[index] for index in np.unique(located["shard"]) if index >= 0]
     return existing, [dataset.select_items(pending[block]) for block in split_range(len(pending), size)]
 
@@ -108,10 +117,12 @@ def iter_rows(
 
 def read_shards(shards: Sequence[Path], content_ids: pd.Series) -> Embeddings:
     columns = [name for name in MEASUREMENT_SCHEMA.names if name not in BINARY_COLUMNS]
-    parts, values = [], np.zeros((len(content_ids), 0), np.float32)
+    parts = []
+    values = np.zeros((len(content_ids), 0), np.float32)
     for indices, table in iter_rows(shards, content_ids, [*columns, "embedding"]):
         parts.append(table.select(columns).to_pandas().set_axis(indices))
-        if len(readable := indices[parts[-1][DECODE_ERROR_COLUMN].isna()]):
+        readable = indices[parts[-1][DECODE_ERROR_COLUMN].isna()]
+        if len(readable):
             block = table["embedding"].combine_chunks().flatten().to_numpy().reshape(len(readable), -1)
             if not values.size:
                 values = allocate_array((len(content_ids), block.shape[1]), np.float32)
@@ -120,7 +131,8 @@ def read_shards(shards: Sequence[Path], content_ids: pd.Series) -> Embeddings:
 
 
 def read_binary_column(shards: Sequence[Path], content_ids: pd.Series, name: str) -> BinaryColumn:
-    starts, lengths = np.zeros((2, len(content_ids)), np.int64)
+    starts = np.zeros(len(content_ids), np.int64)
+    lengths = np.zeros(len(content_ids), np.int64)
     with tempfile.TemporaryFile() as file:
         for indices, table in iter_rows(shards, content_ids, [name]):
             values = [value or b"" for value in table[name].to_pylist()]
@@ -134,13 +146,14 @@ def read_binary_column(shards: Sequence[Path], content_ids: pd.Series, name: str
 
 def copy_new_rows(shards: Sequence[Path], content_ids: pd.Series, target: Path, stored: Sequence[Path] = ()) -> int:
     """Write the rows of `content_ids` that `stored` lacks to `target`. Returns how many embeddings are new."""
-    available, existing = locate_rows(shards, content_ids), locate_rows(stored, content_ids)
+    available = locate_rows(shards, content_ids)
+    existing = locate_rows(stored, content_ids)
     is_new = (existing["shard"] < 0) | (available["is_complete"] & ~existing["is_complete"])
     if not shards or not is_new.any():
         return 0
     columns = [*MEASUREMENT_SCHEMA.names, "embedding"]
-    table = pa.concat_tables(
-        rows for _, rows in iter_rows(shards, content_ids[is_new.to_numpy()].drop_duplicates(), columns)
-    )
+    new_ids = content_ids[is_new.to_numpy()].drop_duplicates()
+    table = pa.concat_tables(rows for _, rows in iter_rows(shards, new_ids, columns))
     pq.write_table(table.sort_by("content_id"), target, use_dictionary=False)  # independent of the cache's state
-    return content_ids[((available["completeness"] > 0) & (existing["completeness"] <= 0)).to_numpy()].nunique()
+    has_new_embedding = (available["completeness"] > 0) & (existing["completeness"] <= 0)
+    return content_ids[has_new_embedding.to_numpy()].nunique()

@@ -14,15 +14,23 @@ def _measure_clipping(is_clipped: np.ndarray, has_color: np.ndarray) -> float:
     """The fraction of pixels with a clipped channel, without a white background around a well-exposed subject."""
     import cv2
 
-    fraction, (height, width) = is_clipped.mean(), is_clipped.shape
+    fraction = is_clipped.mean()
+    height, width = is_clipped.shape
     if fraction < 0.1:
         return float(fraction)
-    is_solid = cv2.erode((~is_clipped).astype(np.uint8), np.ones((5, 5), np.uint8)).sum() > 0.3 * (~is_clipped).sum()
-    is_central = (
-        is_clipped[height // 4 : height - height // 4, width // 4 : width - width // 4].mean() < 0.97 * fraction
-    )
-    colored = (is_clipped & has_color).sum()
-    return float(colored / is_clipped.size if is_solid and is_central and colored < 0.4 * has_color.sum() else fraction)
+    is_unclipped = ~is_clipped
+    eroded = cv2.erode(is_unclipped.astype(np.uint8), np.ones((5, 5), np.uint8))
+    is_solid = eroded.sum() > 0.3 * is_unclipped.sum()
+    center = is_clipped[height // 4 : height - height // 4, width // 4 : width - width // 4]
+    is_central = center.mean() < 0.97 * fraction
+    colored_count = (is_clipped & has_color).sum()
+    has_white_background = is_solid and is_central and colored_count < 0.4 * has_color.sum()
+    return float(colored_count / is_clipped.size if has_white_background else fraction)
+
+
+def _measure_amplitude(band: np.ndarray) -> float:
+    """The fourth-power mean of a frequency band, which its strongest edges dominate."""
+    return np.square(np.square(band)).mean() ** 0.25
 
 
 def _measure_undecoded(pixels: np.ndarray, gray: np.ndarray) -> float:
@@ -48,12 +56,11 @@ def measure_capture(pixels: np.ndarray, gray: np.ndarray) -> dict[str, float]:
     # Blur removes fine detail and keeps coarse detail. Their ratio at the strongest edges is independent of contrast.
     values = gray.astype(np.float32)
     smooth = cv2.GaussianBlur(values, (0, 0), 1)
-    fine, coarse = (
-        np.square(np.square(band)).mean() ** 0.25
-        for band in (values - smooth, smooth - cv2.GaussianBlur(smooth, (0, 0), 3))
-    )
+    fine = _measure_amplitude(values - smooth)
+    coarse = _measure_amplitude(smooth - cv2.GaussianBlur(smooth, (0, 0), 3))
     red, green, blue = cv2.split(pixels)
-    brightest, darkest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
+    brightest = np.maximum(np.maximum(red, green), blue)
+    darkest = np.minimum(np.minimum(red, green), blue)
     return {
         "sharpness": float(np.sqrt(max(fine**2 - QUANTIZATION_NOISE**2, 0)) / (coarse + 1e-3)),
         "highlights": float(highlights),

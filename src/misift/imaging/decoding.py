@@ -87,7 +87,8 @@ def decode_image(item: Item, *, side: int | None = None, value_range: tuple[floa
         return DecodedImage(image, image.size, _hash_pixels(image, b""))
     if isinstance(item, np.ndarray):
         image = _flatten_image(_convert_array(item, value_range))
-        return DecodedImage(image, image.size, _hash_pixels(image, b"" if item.dtype == np.uint8 else item.tobytes()))
+        discarded = b"" if item.dtype == np.uint8 else item.tobytes()
+        return DecodedImage(image, image.size, _hash_pixels(image, discarded))
     if not item or item.startswith(LFS_POINTER_PREFIX):
         raise DecodeError(LFS_POINTER_REASON if item else "the file is empty")
     try:
@@ -119,7 +120,8 @@ def locate_region(region: np.ndarray, size: tuple[int, int], context: float = 0.
 def shrink_image(image: Image.Image, side: int) -> Image.Image:
     """A copy of at most `side` pixels each way. `Image.thumbnail` reduces the short side of a thin image to zero."""
     scale = min(1, side / max(image.size))
-    width, height = (max(1, round(extent * scale)) for extent in image.size)
+    width = max(1, round(image.width * scale))
+    height = max(1, round(image.height * scale))
     return image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=2.0)
 
 
@@ -136,10 +138,8 @@ def map_images[Result](
 
     iterator = items.iter_items()
     while batch := list(islice(iterator, 8 * get_core_count())):
-        if (
-            max(len(item) if isinstance(item, bytes) else getattr(item, "nbytes", np.inf) for item in batch)
-            > MIN_THREADED_BYTES
-        ):
+        max_bytes = max(len(item) if isinstance(item, bytes) else getattr(item, "nbytes", np.inf) for item in batch)
+        if max_bytes > MIN_THREADED_BYTES:
             yield map_in_threads(process_item, batch)
         else:  # small images are bound by the GIL, so threads only add overhead
             yield [process_item(item) for item in (*batch, *islice(iterator, 112))]
@@ -161,7 +161,8 @@ def _decode_bytes(data: bytes, side: int | None) -> DecodedImage:
         if side:
             image.draft(None, (side, side))
         image.load()
-    is_reduced, transpose = image.size != full_size, None
+    is_reduced = image.size != full_size
+    transpose = None
     with suppress(Exception):  # ImageOps.exif_transpose would fail on any malformed tag, and the pixels are intact
         transpose = EXIF_TRANSPOSES.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     if values is not None:
@@ -206,25 +207,34 @@ def find_value_range(values: np.ndarray) -> tuple[float, float]:
     valid = valid[~np.isin(valid, NO_DATA_VALUES)]
     if not valid.size:
         return np.inf, -np.inf
-    low, high = valid.min(), valid.max()
+    low = valid.min()
+    high = valid.max()
     interior = valid[(valid > low) & (valid < high)]
-    if interior.size and (gap := NO_DATA_GAP * np.ptp(interior)):
-        low, high = (
-            near if abs(end - near) > gap else end for end, near in ((low, interior.min()), (high, interior.max()))
-        )
+    gap = NO_DATA_GAP * np.ptp(interior) if interior.size else 0
+    if gap:
+        interior_low = interior.min()
+        interior_high = interior.max()
+        if abs(low - interior_low) > gap:
+            low = interior_low
+        if abs(high - interior_high) > gap:
+            high = interior_high
     return float(low), float(high)
 
 
 def _scale_high_bit_depth(values: np.ndarray) -> tuple[Image.Image, bytes]:
     """An 8-bit image, and the original values if it does not represent them exactly."""
     if values.ndim == 3 and not _has_channels_first(values.shape) and values.shape[2] in (2, 4):
-        color, alpha = values[..., :-1], values[..., -1:]
+        color = values[..., :-1]
+        alpha = values[..., -1:]
     else:
-        color, alpha = values, None
+        color = values
+        alpha = None
     low, high = find_value_range(color)
     has_extra_bits = values.dtype.kind == "f" or bool((values % np.int32(257)).any())
     if values.dtype.kind != "f" and 0 <= low <= high < 2**16:  # sensors store 10, 12 or 14 bits in 16-bit files
-        low, high = 0, 2 ** (max(8, int(high).bit_length()) if has_extra_bits else 16) - 1
+        bit_depth = max(8, int(high).bit_length()) if has_extra_bits else 16
+        low = 0
+        high = 2**bit_depth - 1
     image = _convert_array(color, (low, high))
     if alpha is not None:
         image.putalpha(_convert_array(alpha, (0, float(alpha.max()))))
@@ -232,7 +242,9 @@ def _scale_high_bit_depth(values: np.ndarray) -> tuple[Image.Image, bytes]:
 
 
 def count_channels(shape: tuple[int, ...]) -> int:
-    return 1 if len(shape) == 2 else shape[0] if _has_channels_first(shape) else shape[2]
+    if len(shape) == 2:
+        return 1
+    return shape[0] if _has_channels_first(shape) else shape[2]
 
 
 def _has_channels_first(shape: tuple[int, ...]) -> bool:
@@ -274,7 +286,8 @@ def _hash_pixels(image: Image.Image, discarded: bytes) -> str:
 
 
 def encode_losslessly(image: Image.Image) -> bytes:
-    file, exif = io.BytesIO(), Image.Exif()
+    file = io.BytesIO()
+    exif = Image.Exif()
     with suppress(Exception):  # malformed EXIF data
         exif[ExifTags.Base.Orientation] = int(image.getexif()[ExifTags.Base.Orientation])
     image.save(file, "TIFF" if image.mode in ("CMYK", "F", "I") else "PNG", compress_level=1, exif=exif)

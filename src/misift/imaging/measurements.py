@@ -12,7 +12,8 @@ from misift.imaging.decoding import DecodedImage, DecodeError, shrink_image
 from misift.imaging.keypoints import detect_keypoints
 from misift.schema.samples import DECODE_ERROR_COLUMN
 
-SIGNATURE_SIDE, THUMBNAIL_SIDE = 16, 112
+SIGNATURE_SIDE = 16
+THUMBNAIL_SIDE = 112
 MIN_KEYPOINT_SIDE = 32  # distinct handwritten digits can be aligned as closely as copies
 BINARY_COLUMNS = ("signature", "thumbnail", "keypoints", "detail")
 MEASUREMENT_SCHEMA = pa.schema(
@@ -43,14 +44,16 @@ def encode_thumbnail(image: Image.Image) -> bytes:
 def describe_image(decoded: DecodedImage) -> dict[str, Any]:
     gray = decoded.image.convert("L")
     reduced = shrink_image(decoded.image, ANALYSIS_SIDE)
-    reduced_gray, features = reduced.convert("L"), {}
+    reduced_gray = reduced.convert("L")
+    features = {}
     if max(reduced.size) >= MIN_KEYPOINT_SIDE:
-        (detail := ImageOps.autocontrast(reduced_gray, 0.5)).save(file := io.BytesIO(), "JPEG", quality=90)
+        detail = ImageOps.autocontrast(reduced_gray, 0.5)
+        file = io.BytesIO()
+        detail.save(file, "JPEG", quality=90)
         features = {"keypoints": detect_keypoints(np.asarray(detail)).tobytes(), "detail": file.getvalue()}
     minimum, maximum = cast(tuple[int, int], gray.getextrema())
-    values = np.asarray(
-        gray.resize((64, 64), Image.Resampling.BOX) if max(gray.size) > 64 else gray, np.float32
-    ).ravel()
+    small_gray = gray.resize((64, 64), Image.Resampling.BOX) if max(gray.size) > 64 else gray
+    values = np.asarray(small_gray, np.float32).ravel()
     values = values - values.sum() / len(values)
     return {
         "pixel_id": decoded.pixel_id,

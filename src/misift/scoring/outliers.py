@@ -15,7 +15,7 @@ MAX_CLASS_FRACTION = 0.5
 TAIL_FRACTION = 0.001  # clean datasets have up to this fraction of marginal outliers
 
 
-def _smooth(values: np.ndarray, graph: NeighborGraph, neighbor_count: int) -> np.ndarray:
+def _smooth_values(values: np.ndarray, graph: NeighborGraph, neighbor_count: int) -> np.ndarray:
     """The mean over each row and its nearest neighbors."""
     return (values + sum_rows(values[graph.indices[:, :neighbor_count]])) / (neighbor_count + 1)
 
@@ -36,8 +36,8 @@ def _measure_information(graph: NeighborGraph, mi: np.ndarray, reference_set: Re
     priors = reference_set.class_sizes / reference_set.reference_count
     bounds = np.where(np.isnan(mi), 0, -np.log(priors)[reference_set.classes])
     neighbor_count = graph.indices.shape[1]
-    information = _smooth(np.nan_to_num(mi).astype(np.float32), graph, neighbor_count)
-    shortfall = entr(priors).sum() - _smooth(bounds.astype(np.float32), graph, neighbor_count)
+    information = _smooth_values(np.nan_to_num(mi).astype(np.float32), graph, neighbor_count)
+    shortfall = entr(priors).sum() - _smooth_values(bounds.astype(np.float32), graph, neighbor_count)
     return information + shortfall.clip(0)
 
 
@@ -47,7 +47,7 @@ def find_outlier_regions(
     """Rows in a region that shows no class, such as strongly warped digits, where most other rows do show one."""
     reference_count = reference_set.reference_count
     entropies = candidates.compute_entropies(probabilities)
-    entropies = _smooth(entropies / np.log(candidates.class_count), graph, LOCAL_NEIGHBOR_COUNT)
+    entropies = _smooth_values(entropies / np.log(candidates.class_count), graph, LOCAL_NEIGHBOR_COUNT)
     information = _measure_information(graph, mi, reference_set)
     typical, upper = np.quantile(information[:reference_count], (0.6, 0.95))
     is_uninformative = information < min(CONSTANTS.outlier_information * typical, typical - 3 * (upper - typical))
@@ -78,11 +78,12 @@ def find_isolated_outliers(
     in a batch where they exceed `TAIL_FRACTION`.
     """
     typicality = geometry.typicality / max(np.median(geometry.typicality[:reference_count]), 1e-3)
-    scores, margin = _compute_distance_scores(graph, reference_count) / 4 - typicality, CONSTANTS.outlier_margin
+    scores = _compute_distance_scores(graph, reference_count) / 4 - typicality
+    margin = CONSTANTS.outlier_margin
     # An unusual member of a class has ordinary neighbors, whereas outliers are each other's neighbors.
-    scores = np.maximum(scores - margin, _smooth(scores, graph, 2)) - 3 * margin * (1 - geometry.separation)
+    scores = np.maximum(scores - margin, _smooth_values(scores, graph, 2)) - 3 * margin * (1 - geometry.separation)
     is_outlier = (scores > 0) & (label_probabilities < CONSTANTS.suspect_probability) & (reference_count >= MIN_ROWS)
     is_marginal = is_outlier & (scores < margin) & (p_mislabeled < 0.5)
-    return is_outlier & ~(
-        is_marginal & (pd.Series(is_marginal).groupby(batches).transform("mean").to_numpy() < TAIL_FRACTION)
-    )
+    marginal_fractions = pd.Series(is_marginal).groupby(batches).transform("mean").to_numpy()
+    is_in_tail = is_marginal & (marginal_fractions < TAIL_FRACTION)
+    return is_outlier & ~is_in_tail
