@@ -87,5 +87,6 @@ def repro(repository: Path) -> None:
     }
     if auth_string := PREFECT_API_AUTH_STRING.value():
         variables["PREFECT_API_AUTH_STRING"] = auth_string
-    if subprocess.run([sys.executable, "-m", "dvc", "repro"], cwd=repository, env=os.environ | variables).returncode:
+    process = subprocess.run([sys.executable, "-m", "dvc", "repro"], cwd=repository, env=os.environ | variables)
+    if process.returncode:
         raise InputError(f"dvc repro failed in {repository}; its output names the stage")

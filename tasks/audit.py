@@ -36,7 +36,8 @@ def score_background(
 ) -> CachedResult:
     def write_scores(directory: Path) -> None:
         images = pd.factorize(pd.concat([region_rows, probe_rows])["image_content_id"], sort=True)[0]
-        values = compute_background_scores(regions, pd.factorize(region_rows["label"])[0], probes, images)
+        classes = pd.factorize(region_rows["label"])[0]
+        values = compute_background_scores(regions, classes, probes, images)
         pd.DataFrame({"score": values}).to_parquet(directory / TABLE_FILE)
 
     return write_result(write_scores)

@@ -29,8 +29,8 @@ def find_copies(
     from misift.duplicates.groups import group_copies
 
     def write_copies(directory: Path) -> None:
-        scored = [*stored_pairs, *list_cached_files(find_copies, PAIRS_FILE)]
-        copies, pairs = group_copies(Embeddings(values, measurements, shards), content, scored)
+        score_paths = [*stored_pairs, *list_cached_files(find_copies, PAIRS_FILE)]
+        copies, pairs = group_copies(Embeddings(values, measurements, shards), content, score_paths)
         groups = pd.DataFrame({"exact": copies.exact_groups, "near": copies.near_groups, "score": copies.scores})
         groups.to_parquet(directory / GROUPS_FILE)
         np.save(directory / LINKS_FILE, copies.links)

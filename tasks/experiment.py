@@ -12,27 +12,26 @@ from misift.paper import classifier, results
 from misift.synthetic import noise
 from misift.system.files import write_json
 
-NOISE_FILE, ACCURACY_FILE = "noise.npz", "accuracies.json"
+NOISE_FILE = "noise.npz"
+ACCURACY_FILE = "accuracies.json"
 
 write_scenario_result = task(**UNCACHED)(results.write_scenario_result)
 
 
 @task(**cache_by_content())
 def inject_noise(images: np.ndarray, labels: np.ndarray, scenario: dict[str, Any], seed: int) -> CachedResult:
-    return write_result(
-        lambda directory: np.savez(
-            directory / NOISE_FILE, allow_pickle=False, **noise.inject_noise(images, labels, scenario, seed)
-        )
-    )
+    def write_noise(directory: Path) -> None:
+        arrays = noise.inject_noise(images, labels, scenario, seed)
+        np.savez(directory / NOISE_FILE, allow_pickle=False, **arrays)
+
+    return write_result(write_noise)
 
 
 @task(**cache_by_content())
 def evaluate_selections(data: dict[str, np.ndarray], selections: dict[str, list[np.ndarray]], c: float) -> CachedResult:
     def write_accuracies(directory: Path) -> None:
         arrays = data["x_train"], data["y_train"], data["x_test"], data["y_test"]
-        write_json(
-            directory / ACCURACY_FILE,
-            dict(zip(selections, classifier.compute_accuracies(*arrays, list(selections.values()), c=c), strict=True)),
-        )
+        accuracies = classifier.compute_accuracies(*arrays, list(selections.values()), c=c)
+        write_json(directory / ACCURACY_FILE, dict(zip(selections, accuracies, strict=True)))
 
     return write_result(write_accuracies)

@@ -21,8 +21,7 @@ def fine_tune(
     from misift.encoders.fine_tuning import predict_out_of_sample
 
     def write_probabilities(directory: Path) -> None:
-        predict_out_of_sample(spec, files, items, plan, device=device, seed=seed).reset_index(drop=True).to_parquet(
-            directory / PROBABILITIES_FILE
-        )
+        probabilities = predict_out_of_sample(spec, files, items, plan, device=device, seed=seed)
+        probabilities.reset_index(drop=True).to_parquet(directory / PROBABILITIES_FILE)
 
     return write_result(write_probabilities)

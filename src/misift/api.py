@@ -67,14 +67,8 @@ def document_options[**Parameters, Value](
         signature = inspect.signature(function, annotation_format=Format.STRING)
         parameters = {name: value for name, value in signature.parameters.items() if name != "options"}
         for name, field in model.model_fields.items():
-            parameters.setdefault(
-                name,
-                inspect.Parameter(
-                    name,
-                    inspect.Parameter.KEYWORD_ONLY,
-                    default=inspect.Parameter.empty if field.is_required() else field.default,
-                ),
-            )
+            default = inspect.Parameter.empty if field.is_required() else field.default
+            parameters.setdefault(name, inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default))
         function.__signature__ = signature.replace(parameters=list(parameters.values()))
         descriptions = (f"{name}: {field.description}" for name, field in model.model_fields.items())
         function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", *descriptions])

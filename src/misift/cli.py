@@ -42,7 +42,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 ADDRESS_OPTIONS = ("source", "export_to")  # paths or URLs, which the models parse
-EXIT_INVALID_INPUT, EXIT_REJECTED = 2, 3
+EXIT_INVALID_INPUT = 2
+EXIT_REJECTED = 3
 
 SourceArgument = Annotated[str, Argument(help="A path or URL: a directory, a table, an archive or annotations.")]
 RunArgument = Annotated[Path, Argument(help="The output of clean, or a store.")]
@@ -70,19 +71,17 @@ def register_command(function: Callable[..., None]) -> Callable[..., None]:
     ]
 
     def run_command(**values: Any) -> None:
-        function(config=model.parse({name: values.pop(name) for name in model.model_fields}), **values)
+        config = model.parse({name: values.pop(name) for name in model.model_fields})
+        function(config=config, **values)
 
     run_command.__signature__ = inspect.Signature([*parameters.values(), *options])  # type: ignore[attr-defined]
     return app.command(function.__name__, help=function.__doc__)(run_command)
 
 
 def _print_summary(summary: dict[str, Any], directory: Path, *next_command: object) -> None:
-    print(
-        *format_summary(summary),
-        "",
-        f"{'Review':<13} {shlex.join(['misift', 'browse', str(directory)])}, or open {directory / 'report.html'}",
-        sep="\n",
-    )
+    browse_command = shlex.join(["misift", "browse", str(directory)])
+    print(*format_summary(summary), "", sep="\n")
+    print(f"{'Review':<13} {browse_command}, or open {directory / 'report.html'}")
     if next_command:
         print(f"{'Next':<13} {shlex.join(map(str, next_command))}")
 
@@ -111,7 +110,8 @@ def clean(
     config: CleanConfig,
 ) -> None:
     """Audit one dataset."""
-    _print_summary(api.clean(source, out, **dict(config)).summary, out, "misift", "export", out, "--to", "DEST")
+    result = api.clean(source, out, **dict(config))
+    _print_summary(result.summary, out, "misift", "export", out, "--to", "DEST")
 
 
 @register_command
@@ -172,7 +172,8 @@ def review(
 ) -> None:
     """Record review decisions. They override the model in later exports and versions."""
     counts = api.review(decisions, store)
-    print(f"Recorded {', '.join(f'{count:,} {kind}' for kind, count in counts.items()) or 'no decisions'}.")
+    counts_text = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
+    print(f"Recorded {counts_text or 'no decisions'}.")
 
 
 @register_command
@@ -184,7 +185,8 @@ def browse(run: RunArgument, config: BrowseConfig) -> None:
 @register_command
 def handoff(run: RunArgument, to: DestinationOption, config: HandoffConfig) -> None:
     """Write the samples that await review for Label Studio or FiftyOne. misift review reads their corrections."""
-    print(f"Wrote {api.handoff(run, to, **dict(config)):,} samples to {to}.")
+    sample_count = api.handoff(run, to, **dict(config))
+    print(f"Wrote {sample_count:,} samples to {to}.")
 
 
 @register_command
@@ -196,7 +198,8 @@ def reembed(store: StoreOption, config: EncoderConfig) -> None:
     from misift.store.repository import Store
 
     run_flow(flows.reembed, store.absolute(), config)
-    print(f"{store} now uses {describe_encoder(Store.open(store).encoder_directory)['name']}.")
+    encoder = describe_encoder(Store.open(store).encoder_directory)
+    print(f"{store} now uses {encoder['name']}.")
 
 
 @register_command
@@ -255,19 +258,20 @@ def serve(
     if repro and not inbox and not store:
         if not (repro / "dvc.yaml").is_file():
             raise InputError(f"--repro must be a directory with a dvc.yaml (found: {repro})")
-        flow, directory, parameters = schedule.repro, repro.resolve(), {"repository": repro.resolve()}
+        flow = schedule.repro
+        directory = repro.resolve()
+        parameters = {"repository": repro.resolve()}
     elif inbox and store and not repro:
-        if isinstance(address := make_absolute(parse_address(inbox)), Path) and not address.is_dir():
+        address = make_absolute(parse_address(inbox))
+        if isinstance(address, Path) and not address.is_dir():
             raise InputError(f"--inbox must be a directory (found: {inbox})")
         for output in filter(None, (store, config.export_to)):
             require_outside(output, address)
         validate_store_path(store)
         config = config.model_copy(update={"export_to": config.export_to and make_absolute(config.export_to)})
-        flow, directory, parameters = (
-            schedule.ingest_inbox,
-            store.resolve(),
-            {"inbox": address, "store": store.resolve(), "config": config},
-        )
+        flow = schedule.ingest_inbox
+        directory = store.resolve()
+        parameters = {"inbox": address, "store": store.resolve(), "config": config}
     else:
         raise InputError("give either --inbox and --store, or --repro")
     if not once:
@@ -283,8 +287,9 @@ def cache(
     """Show the cache's location and size, or clear it."""
     directories = [get_cache_directory() / name for name in ("tasks", "sources", "objects", "server")]
     size = sum(file.stat().st_size for directory in directories for file in directory.rglob("*") if file.is_file())
-    for directory in directories if clear else ():
-        shutil.rmtree(directory, ignore_errors=True)
+    if clear:
+        for directory in directories:
+            shutil.rmtree(directory, ignore_errors=True)
     print(f"{get_cache_directory()}: {size / 1e6:,.0f} MB{' cleared' if clear else ''}")
 
 

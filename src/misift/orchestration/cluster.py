@@ -49,7 +49,8 @@ class Cluster:
         import dask
 
         files = {path.name: path.read_bytes() for path in encoder_directory.iterdir() if path.name != SHARD_FILE}
-        encoder, pending = self.client.compute(dask.delayed(dict)(files)), []  # recomputed if its worker is lost
+        encoder = self.client.compute(dask.delayed(dict)(files))  # recomputed if its worker is lost
+        pending = []
         for items in batches:
             pending.append(self.client.submit(_embed_on_worker, items.make_portable(), encoder, pure=False))
             if len(pending) > 2 * sum(self.client.nthreads().values()):

@@ -45,7 +45,8 @@ def serve_flow(flow: Flow, parameters: dict[str, Any], *, directory: Path, cron:
         CronSchedule(cron=cron)
     except ValueError as error:
         raise InputError(f"--cron must be a cron expression such as '0 6 * * 1' (found: {cron!r})") from error
-    name = f"{re.sub(r'[^A-Za-z0-9_.-]', '-', directory.name)}-{hash_values(directory)[:6]}"
+    safe_name = re.sub(r"[^A-Za-z0-9_.-]", "-", directory.name)
+    name = f"{safe_name}-{hash_values(directory)[:6]}"
     server = None
     if not PREFECT_API_URL.value():
         server = LocalServer(port=port, database=get_server_directory() / f"{name}.db")

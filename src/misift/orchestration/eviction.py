@@ -25,7 +25,8 @@ def get_cache_limit() -> float:
 @contextmanager
 def use_cache() -> Iterator[None]:
     """Protect all results during the block. The last process to leave evicts, so that none loses a result in use."""
-    limit, root = get_cache_limit(), get_result_root()
+    limit = get_cache_limit()
+    root = get_result_root()
     root.mkdir(parents=True, exist_ok=True)
     with lock_directory(root, fcntl.LOCK_SH):
         yield
@@ -35,9 +36,9 @@ def use_cache() -> Iterator[None]:
 
 def evict_results(root: Path, limit: float) -> None:
     """Delete the least recently used results beyond `limit` bytes. Saved sources are not results, and stay."""
-    total = 0
+    total_bytes = 0
     for directory in sorted(root.glob("[!.]*/*/[!.]*"), key=lambda path: -path.stat().st_mtime_ns):
-        total += sum(entry.stat().st_size for entry in os.scandir(directory))
-        if total > limit:
+        total_bytes += sum(entry.stat().st_size for entry in os.scandir(directory))
+        if total_bytes > limit:
             with create_staging_directory(root) as trash:  # a partly deleted result must never be found
                 shutil.move(directory, trash)

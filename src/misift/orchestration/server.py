@@ -22,8 +22,10 @@ from misift.system.network import listen_on_loopback
 
 def get_server_directory() -> Path:
     """A directory that only this user can read: it holds run parameters, summaries and passwords."""
-    (directory := get_cache_directory() / "server").mkdir(parents=True, exist_ok=True)
-    (directory := directory / str(os.getuid())).mkdir(0o700, exist_ok=True)
+    parent = get_cache_directory() / "server"
+    parent.mkdir(parents=True, exist_ok=True)
+    directory = parent / str(os.getuid())
+    directory.mkdir(0o700, exist_ok=True)
     return directory
 
 
@@ -36,7 +38,8 @@ class LocalServer:
     def __init__(self, *, port: int = 0, database: Path | None = None) -> None:
         with listen_on_loopback(port) as listener:
             origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            self.url, self.auth_string = f"{origin}/api", f"misift:{secrets.token_urlsafe(24)}"
+            self.url = f"{origin}/api"
+            self.auth_string = f"misift:{secrets.token_urlsafe(24)}"
             variables = {
                 "PREFECT_API_URL": self.url,
                 "PREFECT_API_AUTH_STRING": self.auth_string,
@@ -75,7 +78,8 @@ def _run_server(descriptor: int, database: str) -> None:
     with create_staging_directory(template.parent) as directory:
         threading.Thread(target=_exit_with_parent, args=[directory], daemon=True).start()
         path = Path(database) if database else directory / "prefect.db"
-        if uses_template := not database and template.exists():
+        uses_template = not database and template.exists()
+        if uses_template:
             shutil.copyfile(template, path)
         os.environ |= {
             "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{path}",

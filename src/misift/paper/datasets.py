@@ -65,9 +65,12 @@ PUBLISHED = {
 def read_published(published: PublishedDataset, directory: Path) -> dict[str, np.ndarray]:
     arrays = {}
     for (key, name), checksum in zip(IDX_FILES.items(), published.checksums, strict=True):
-        if (path := next(filter(Path.is_file, (directory / name, directory / f"{name}.gz")), None)) is None:
+        candidates = (directory / name, directory / f"{name}.gz")
+        path = next(filter(Path.is_file, candidates), None)
+        if path is None:
             raise InputError(f"{published.directory_variable} is {directory}, which holds neither {name} nor {name}.gz")
-        if hashlib.sha256(data := idx.read_decompressed(path)).hexdigest() != checksum:
+        data = idx.read_decompressed(path)
+        if hashlib.sha256(data).hexdigest() != checksum:
             raise InputError(
                 f"{path} is not {published.torchvision_name}'s: its checksum differs; "
                 f"check {published.directory_variable}"
@@ -107,13 +110,13 @@ def _load_user_dataset(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         raise InputError(f"{path} holds embeddings, and the experiments need images")
     validate_classes(dataset.annotations["label"], has_images=False)  # the experiment needs labels
     profile = build_profile(measure_shapes(dataset, {}))
-    side, mode = min(profile.side, 32), "RGB" if profile.channels == 3 else "L"
+    side = min(profile.side, 32)
+    mode = "RGB" if profile.channels == 3 else "L"
     items = dataset.select_items(np.arange(len(dataset.annotations)))
     batches = map_images(lambda decoded: np.asarray(decoded.image.resize((side, side)).convert(mode)), items, side=side)
     images = [image for batch in batches for image in batch]
-    rows = np.flatnonzero(
-        dataset.annotations["label"].notna() & np.array([isinstance(image, np.ndarray) for image in images])
-    )
+    is_readable = np.array([isinstance(image, np.ndarray) for image in images])
+    rows = np.flatnonzero(dataset.annotations["label"].notna() & is_readable)
     if len(rows) < len(images):
         print(f"Skipped {len(images) - len(rows):,} unreadable or unlabeled samples; misift clean lists them.")
     samples = dataset.annotations.iloc[rows]
@@ -128,9 +131,11 @@ def fetch_dataset(name: str) -> dict[str, np.ndarray]:
     """x_train, y_train, x_test and y_test. Without a test split, a random 20% of the rows are held out."""
     if name in PUBLISHED:
         return fetch_published(PUBLISHED[name])
-    images, labels, is_test = (
-        (*load_digits(), np.zeros(1, bool)) if name == "digits" else _load_user_dataset(Path(name))
-    )
+    if name == "digits":
+        images, labels = load_digits()
+        is_test = np.zeros(len(labels), bool)
+    else:
+        images, labels, is_test = _load_user_dataset(Path(name))
     if is_test.all() or not is_test.any():
         is_test = sample_row_mask(len(labels), 0.2, np.random.default_rng(0))
     return {

@@ -20,7 +20,8 @@ BASELINES = ("all noisy data", "truly clean rows", "misift verdict")
 
 def apply_noise(data: dict[str, np.ndarray], noise_path: Path) -> tuple[Dataset, dict[str, np.ndarray], np.ndarray]:
     """The noisy training set as a `Dataset`, `data` with that training set, and the mask of altered images."""
-    noise, images = np.load(noise_path), data["x_train"].copy()
+    noise = np.load(noise_path)
+    images = data["x_train"].copy()
     images[noise["altered"]] = noise["images"]
     samples = build_sample_table(noise["labels"]).assign(content_id=list(map(compute_content_id, images)))
     dataset = Dataset(CLASS_LABELS, samples, ArrayContent(images), {"format": "npz"})
@@ -49,17 +50,18 @@ def build_accuracy_curves(accuracies: dict[str, list[float]], config: Classifier
     """Test accuracy in percent: a row per fraction, and a column per strategy or baseline."""
     fractions = sorted(config.shares)
     full_accuracy = accuracies[BASELINES[0]]  # at a fraction of 1, every strategy selects all rows
-    columns = {
-        name: values * len(fractions) if name in BASELINES else values + full_accuracy * fractions.count(1)
-        for name, values in accuracies.items()
-    }
+    columns = {}
+    for name, values in accuracies.items():
+        if name in BASELINES:
+            columns[name] = values * len(fractions)
+        else:
+            columns[name] = values + full_accuracy * fractions.count(1)
     table = 100 * pd.DataFrame(columns, index=pd.Index(fractions, name="share"))
     random_curves = table.filter(like="random")
-    return (
-        table.drop(columns=random_curves.columns)
-        .assign(random=random_curves.mean(axis=1), **{"random sd": random_curves.std(axis=1, ddof=0)})
-        .round(2)
-    )
+    curves = table.drop(columns=random_curves.columns)
+    curves["random"] = random_curves.mean(axis=1)
+    curves["random sd"] = random_curves.std(axis=1, ddof=0)
+    return curves.round(2)
 
 
 def _compute_detection_metrics(is_flagged: np.ndarray, is_changed: np.ndarray) -> dict[str, float | None]:
@@ -75,7 +77,9 @@ def compute_metrics(
     """A scenario's entry in reports/metrics. `is_altered` is the mask of rows whose image was changed."""
     from sklearn.metrics import average_precision_score, roc_auc_score
 
-    is_changed, mi, is_dropped = is_altered | (labels != true_labels), table["mi"], ~table["keep"].to_numpy()
+    is_changed = is_altered | (labels != true_labels)
+    mi = table["mi"]
+    is_dropped = ~table["keep"].to_numpy()
     metrics: dict[str, Any] = {
         "mean_mi": round_metric(mi.mean()),
         "ceiling": None if is_altered.any() else round_metric(compute_mi_upper_bound(true_labels, labels)),

@@ -20,9 +20,11 @@ def parse_embeddings(values: Any, sample_count: int | None = None) -> np.ndarray
     embeddings = embeddings[:, None] if embeddings.ndim == 1 else embeddings
     if embeddings.ndim != 2 or not embeddings.size:
         raise InputError(f"embeddings must be a non-empty (samples, dimensions) matrix (found: {embeddings.shape})")
-    invalid = np.flatnonzero(~(np.isfinite(embeddings.min(axis=1)) & np.isfinite(embeddings.max(axis=1))))
-    if len(invalid):
-        raise InputError(f"embeddings hold NaN or infinite values in {len(invalid):,} rows, first in row {invalid[0]}")
+    invalid_rows = np.flatnonzero(~(np.isfinite(embeddings.min(axis=1)) & np.isfinite(embeddings.max(axis=1))))
+    if len(invalid_rows):
+        raise InputError(
+            f"embeddings hold NaN or infinite values in {len(invalid_rows):,} rows, first in row {invalid_rows[0]}"
+        )
     if sample_count not in (None, len(embeddings)):
         raise InputError(f"lengths differ: {len(embeddings):,} embeddings and {sample_count:,} labels")
     return embeddings

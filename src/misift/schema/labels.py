@@ -19,13 +19,9 @@ def parse_labels(values: Any) -> pd.Series:
     if not isinstance(values, pd.Series | list | tuple):
         values = np.asarray(values)
         values = values[:, 0] if values.ndim == 2 and values.shape[1] == 1 else values
-        if (
-            values.ndim == 2
-            and values.dtype.kind in "biuf"
-            and np.isin(values, (0, 1)).all()
-            and (values.sum(axis=1) <= 1).all()
-        ):
-            return pd.Series(values.argmax(axis=1), dtype="Int64").where(values.any(axis=1))  # one-hot rows
+        is_binary_matrix = values.ndim == 2 and values.dtype.kind in "biuf" and np.isin(values, (0, 1)).all()
+        if is_binary_matrix and (values.sum(axis=1) <= 1).all():  # one-hot rows
+            return pd.Series(values.argmax(axis=1), dtype="Int64").where(values.any(axis=1))
         if values.ndim != 1:
             raise InputError(f"labels must hold one class per sample, not an array of shape {values.shape}")
     labels = pd.Series(pd.Series(values).astype(object).to_numpy(), dtype=object)
@@ -63,13 +59,15 @@ def cast_labels(text: pd.Series, reference: pd.Series) -> pd.Series:
     codes, names = pd.factorize(text)
     if not set(names) <= set(values):
         return text
-    return pd.Series(pd.array([*map(values.get, names), None], reference.dtype).take(codes), text.index)
+    categories = pd.array([*map(values.get, names), None], reference.dtype)  # the code -1 selects None
+    return pd.Series(categories.take(codes), text.index)
 
 
 def parse_integer_labels(labels: pd.Series) -> pd.Series:
     """Convert text labels to integers if that is lossless: 7 but not 007."""
     present = labels.dropna()
-    return labels.astype("Int64") if len(present) and present.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all() else labels
+    are_integers = len(present) > 0 and present.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all()
+    return labels.astype("Int64") if are_integers else labels
 
 
 def normalize_spelling(label: str) -> str:
@@ -88,7 +86,9 @@ def merge_spellings(labels: pd.Series) -> tuple[pd.Series, dict[str, list[str]]]
         groups.setdefault(normalize_spelling(spelling), []).append(spelling)
     merged = {group[0]: group[1:] for group in groups.values() if len(group) > 1}
     replacements = {variant: label for label, variants in merged.items() for variant in variants}
-    return labels.map(replacements).fillna(labels).astype("str") if replacements else labels, merged
+    if replacements:
+        labels = labels.map(replacements).fillna(labels).astype("str")
+    return labels, merged
 
 
 def disambiguate_class_names(names: Sequence[str]) -> list[str]:
@@ -99,7 +99,8 @@ def disambiguate_class_names(names: Sequence[str]) -> list[str]:
 
 def validate_classes(labels: pd.Series, *, has_images: bool) -> None:
     """Reject labels that cannot be audited without a store's history. Images are checked even without labels."""
-    class_count, label_count = labels.nunique(), labels.count()
+    class_count = labels.nunique()
+    label_count = labels.count()
     if class_count < 2 and not has_images:
         found = f"only {labels.dropna().iloc[0]!s}" if class_count else "no labels"
         raise InputError(f"at least two classes are needed to score labels (found: {found})")

@@ -22,7 +22,8 @@ def _find_combination(names: list[str], separator: str) -> str | None:
         counts = Counter(part for parts in parts_by_name.values() for part in parts)
         known_parts = {part for part, name_count in counts.items() if name_count > 1}
     combinations = [name for name, parts in parts_by_name.items() if len(parts) > 1 and parts <= known_parts]
-    return combinations[0] if len(combinations) > (separator == " ") else None
+    min_combination_count = 2 if separator == " " else 1
+    return combinations[0] if len(combinations) >= min_combination_count else None
 
 
 def require_single_labels(annotations: pd.DataFrame, source_name: str) -> None:
@@ -30,7 +31,8 @@ def require_single_labels(annotations: pd.DataFrame, source_name: str) -> None:
     names = sorted(labels.dropna().unique()) if labels.dtype == "str" else []
     lists = (name for name in names if re.fullmatch(r"""\[\s*(['"].*['"]|\d+)\s*,.*\]""", name))
     combinations = (_find_combination(names, separator) for separator in SEPARATORS)
-    if combination := next(filter(None, chain(lists, combinations)), None):
+    combination = next(filter(None, chain(lists, combinations)), None)
+    if combination:
         raise InputError(f"{source_name}: the label {combination!r} combines several classes; {REMEDY}")
 
     # Ids may restart in each split.

@@ -24,11 +24,13 @@ def parse_probabilities(values: Any, samples: pd.DataFrame, class_names: Sequenc
             table = table.set_index(table["id"].astype("str"))
             if table.index.has_duplicates:
                 raise InputError(f"pred_probs repeats the id {table.index[table.index.duplicated()][0]!r}")
-            if len(missing_ids := samples["id"][~samples["id"].isin(table.index)]):
+            missing_ids = samples["id"][~samples["id"].isin(table.index)]
+            if len(missing_ids):
                 raise InputError(f"pred_probs lacks {len(missing_ids):,} ids, such as {missing_ids.iloc[0]!r}")
             table = table.loc[samples["id"]]
     else:
-        if (array := np.asarray(values)).ndim != 2:
+        array = np.asarray(values)
+        if array.ndim != 2:
             raise InputError(f"pred_probs must have the shape (samples, classes) (found: {array.shape})")
         is_index = labels.dtype == "Int64" and labels.between(0, array.shape[1] - 1).all()
         columns = class_names or (list(map(str, range(array.shape[1]))) if is_index else names)
@@ -45,9 +47,10 @@ def parse_probabilities(values: Any, samples: pd.DataFrame, class_names: Sequenc
         table = table[names].astype(np.float32).reset_index(drop=True)
     except ValueError as error:
         raise InputError(f"pred_probs must be numbers with a decimal point ({error})") from error
-    if len(invalid := np.flatnonzero(~(table >= 0).all(axis=1) | (table.sum(axis=1) > 1.05))):
+    invalid_rows = np.flatnonzero(~(table >= 0).all(axis=1) | (table.sum(axis=1) > 1.05))
+    if len(invalid_rows):
         raise InputError(
             f"each row of pred_probs must be probabilities that sum to at most 1, not logits "
-            f"(row {invalid[0]}: {table.iloc[invalid[0], :5].tolist()})"
+            f"(row {invalid_rows[0]}: {table.iloc[invalid_rows[0], :5].tolist()})"
         )
     return table

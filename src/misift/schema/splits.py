@@ -11,23 +11,24 @@ HELD_OUT_PATTERN = rf"(.*[-_ .]|public|private)?({HELD_OUT_WORDS})(\d+|[-_ .].*)
 TRAINING_PATTERN = r"(.*[-_ .])?train(ing)?(\d+|[-_ .].*|val)?"
 
 
-def _matches(pattern: str, name: str) -> bool:
+def _matches_pattern(pattern: str, name: str) -> bool:
     return re.fullmatch(pattern, name.strip(), re.IGNORECASE) is not None
 
 
 def is_split_name(name: str) -> bool:
-    return _matches(f"{TRAINING_PATTERN}|{HELD_OUT_PATTERN}", name)
+    return _matches_pattern(f"{TRAINING_PATTERN}|{HELD_OUT_PATTERN}", name)
 
 
 def are_split_names(names: Collection[str]) -> bool:
     """Whether directories with these names divide a dataset into splits."""
-    return any(_matches("train|training", name) for name in names) or (bool(names) and all(map(is_split_name, names)))
+    has_training_name = any(_matches_pattern("train|training", name) for name in names)
+    return has_training_name or (bool(names) and all(map(is_split_name, names)))
 
 
 def is_held_out(splits: pd.Series) -> np.ndarray:
     """The mask of rows in a test or validation split."""
-    names = [name for name in splits.dropna().unique() if _matches(HELD_OUT_PATTERN, name)]
-    return splits.isin([name for name in names if not _matches(TRAINING_PATTERN, name)]).to_numpy(bool)
+    names = [name for name in splits.dropna().unique() if _matches_pattern(HELD_OUT_PATTERN, name)]
+    return splits.isin([name for name in names if not _matches_pattern(TRAINING_PATTERN, name)]).to_numpy(bool)
 
 
 def is_training(samples: pd.DataFrame) -> np.ndarray:

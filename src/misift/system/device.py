@@ -15,4 +15,6 @@ def get_device() -> str:
         return "cpu"  # without a driver, skip the seconds that importing torch takes
     import torch
 
-    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"

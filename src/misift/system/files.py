@@ -31,7 +31,8 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def fsync_tree(root: Path, *, recursive: bool = True) -> None:
-    for path in (*(root.rglob("*") if recursive else ()), root):
+    descendants = list(root.rglob("*")) if recursive else []
+    for path in (*descendants, root):
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
@@ -58,10 +59,8 @@ def create_staging_directory(parent: Path) -> Iterator[Path]:
     for lock_path in parent.glob(f"{STAGING_PREFIX}*.lock"):
         with suppress(Timeout, OSError):  # its process is alive, has just finished, or belongs to another user
             # File locks can be node-local, so a free lock proves nothing about another host's process.
-            if (
-                lock_path.name.startswith(host_prefix)
-                or time.time() - lock_path.stat().st_mtime > STAGING_EXPIRY_SECONDS
-            ):
+            is_from_this_host = lock_path.name.startswith(host_prefix)
+            if is_from_this_host or time.time() - lock_path.stat().st_mtime > STAGING_EXPIRY_SECONDS:
                 with FileLock(lock_path, timeout=0):
                     shutil.rmtree(lock_path.with_suffix(""), ignore_errors=True)
                 lock_path.unlink(missing_ok=True)
@@ -133,8 +132,9 @@ def is_system_file(name: str) -> bool:
 
 def require_outside(destination: Path | str, source: Path | str) -> None:
     """A string is a URL."""
-    inner, outer = (path.resolve() if isinstance(path, Path) else Path(path) for path in (destination, source))
-    if inner.is_relative_to(outer):
+    destination_path = destination.resolve() if isinstance(destination, Path) else Path(destination)
+    source_path = source.resolve() if isinstance(source, Path) else Path(source)
+    if destination_path.is_relative_to(source_path):
         raise InputError(
             f"{destination} is inside the source {source}, which misift never changes; choose another path"
         )
@@ -144,8 +144,7 @@ def require_empty_directory(directory: Path, allowed_names: Collection[str] = ()
     """Require that `directory` is new, or holds only system files and `allowed_names`."""
     if directory.exists() and not directory.is_dir():
         raise InputError(f"{directory} is a file; name a new or empty directory")
-    names = sorted(
-        path.name for path in (directory.iterdir() if directory.is_dir() else ()) if path.name not in allowed_names
-    )
-    if names := [name for name in names if not is_system_file(name)]:
+    paths = directory.iterdir() if directory.is_dir() else ()
+    names = sorted(path.name for path in paths if path.name not in allowed_names and not is_system_file(path.name))
+    if names:
         raise InputError(f"{directory} holds other files ({', '.join(names[:3])}); name a new or empty directory")

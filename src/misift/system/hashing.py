@@ -13,9 +13,8 @@ def hash_values(*values: Any) -> str:
     combined = hashlib.sha256()
     for value in values:
         is_binary = isinstance(value, bytes | memoryview)
-        combined.update(
-            hashlib.sha256(value if is_binary else json.dumps(value, sort_keys=True, default=str).encode()).digest()
-        )
+        data = value if is_binary else json.dumps(value, sort_keys=True, default=str).encode()
+        combined.update(hashlib.sha256(data).digest())
     return combined.hexdigest()
 
 

@@ -31,8 +31,10 @@ def allocate_array(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 
 def gather_rows(*selections: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
     """The concatenation of `array[indices]` for each (array, indices), in an array from `allocate_array`."""
-    shape = (sum(len(indices) for _, indices in selections), *selections[0][0].shape[1:])
-    result = remainder = allocate_array(shape, np.result_type(*(array for array, _ in selections)))
+    row_count = sum(len(indices) for _, indices in selections)
+    arrays = [array for array, _ in selections]
+    result = allocate_array((row_count, *arrays[0].shape[1:]), np.result_type(*arrays))
+    remainder = result
     for array, indices in selections:
         for block in split_range(len(indices)):
             remainder[block] = array[indices[block]]

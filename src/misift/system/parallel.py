@@ -38,7 +38,8 @@ def limit_blas_threads() -> AbstractContextManager[object]:
 
 def map_in_threads[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Apply `function` on one thread per core, preserving order."""
-    if len(items := list(items)) == 1:
+    items = list(items)
+    if len(items) == 1:
         return [function(items[0])]
     with limit_blas_threads(), ThreadPoolExecutor(get_core_count()) as pool:
         return list(pool.map(function, items))

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator
 from rich.console import Console
 from rich.progress import Progress
 
-LOG_INTERVAL_SECONDS, FIRST_LOG_SECONDS = 20, 3
+LOG_INTERVAL_SECONDS = 20
+FIRST_LOG_SECONDS = 3
 
 
 def track_progress[Item](items: Collection[Item], description: str) -> Iterator[Item]:
