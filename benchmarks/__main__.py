@@ -52,10 +52,10 @@ if __name__ == "__main__":
     if not arguments.data or set(arguments.sections) - set(SECTIONS):
         parser.error(f"give --data or set MISIFT_BENCH_DATA, and choose among {', '.join(SECTIONS)}")
     os.environ["MISIFT_BENCH_DATA"] = str(Path(arguments.data).resolve())
-    for name in arguments.sections or [
-        name for name in SECTIONS if name not in ("thorough", "gpu") or get_device() != "cpu"
-    ]:
+    default_sections = [name for name in SECTIONS if name not in ("thorough", "gpu") or get_device() != "cpu"]
+    for name in arguments.sections or default_sections:
         table = format_markdown_table(SECTIONS[name]())
         print(table, flush=True)
         before, marker, rest = PAGE.read_text("utf-8").partition(f"<!-- {name} -->\n")
-        PAGE.write_text(f"{before}{marker}{table}\n{rest[rest.index('<!-- end -->') :]}", "utf-8")
+        after = rest[rest.index("<!-- end -->") :]
+        PAGE.write_text(f"{before}{marker}{table}\n{after}", "utf-8")

@@ -16,12 +16,10 @@ from misift.kinds.boxes.geometry import compute_intersections
 from misift.schema.samples import has_issue
 from misift.system.environment import get_cache_directory
 
-CLASSES, FLIP_RATE, EXTRA_BOX_RATE, IMAGE_SIZE = (
-    ("Platelets", "RBC", "WBC"),
-    0.1,
-    0.15,
-    (640, 480),
-)  # extra boxes: per image
+CLASSES = ("Platelets", "RBC", "WBC")
+FLIP_RATE = 0.1
+EXTRA_BOX_RATE = 0.15  # per image
+IMAGE_SIZE = (640, 480)
 
 
 def _inject_faults(root: ElementTree.Element, rng: np.random.Generator) -> list[str]:
@@ -29,16 +27,21 @@ def _inject_faults(root: ElementTree.Element, rng: np.random.Generator) -> list[
     objects = root.findall("object")
     faults = ["flipped" if rng.random() < FLIP_RATE else "none" for _ in objects]
     corners = np.array([[float(item.findtext(f"bndbox/{name}")) for name in CORNERS] for item in objects])
-    for item in (item for item, fault in zip(objects, faults, strict=True) if fault == "flipped"):
-        item.find("name").text = rng.choice([name for name in CLASSES if name != item.findtext("name")])
+    for item, fault in zip(objects, faults, strict=True):
+        if fault == "flipped":
+            other_classes = [name for name in CLASSES if name != item.findtext("name")]
+            item.find("name").text = rng.choice(other_classes)
     for fault in "doubled_box", "background":
         index = rng.integers(len(objects))
         size = corners[index, 2:] - corners[index, :2]
-        candidates = np.hstack([positions := rng.random((200, 2)) * (IMAGE_SIZE - size), positions + size])
+        positions = rng.random((200, 2)) * (IMAGE_SIZE - size)
+        candidates = np.hstack([positions, positions + size])
         candidates = candidates[compute_intersections(candidates, corners).sum(axis=1) == 0]
-        candidates = corners[[index]] + rng.integers(-2, 3, 4) if fault == "doubled_box" else candidates
+        if fault == "doubled_box":
+            candidates = corners[[index]] + rng.integers(-2, 3, 4)
         if rng.random() < EXTRA_BOX_RATE and len(candidates) and faults[index] == "none":
-            root.append(added := copy.deepcopy(objects[index]))
+            added = copy.deepcopy(objects[index])
+            root.append(added)
             faults.append(fault)
             for name, value in zip(CORNERS, candidates[0], strict=True):
                 added.find(f"bndbox/{name}").text = str(round(value))
@@ -46,14 +49,19 @@ def _inject_faults(root: ElementTree.Element, rng: np.random.Generator) -> list[
 
 
 def measure_boxes() -> list[dict[str, str]]:
-    directory, rng, faults = get_cache_directory() / "benchmarks/bccd", np.random.default_rng(0), []
+    directory = get_cache_directory() / "benchmarks/bccd"
+    rng = np.random.default_rng(0)
+    faults = []
     shutil.rmtree(directory, ignore_errors=True)
     (directory / "Annotations").mkdir(parents=True)
-    (directory / "JPEGImages").symlink_to((source := Path(os.environ["MISIFT_BENCH_DATA"], "bccd")) / "JPEGImages")
+    source = Path(os.environ["MISIFT_BENCH_DATA"], "bccd")
+    (directory / "JPEGImages").symlink_to(source / "JPEGImages")
     for file in sorted(source.glob("Annotations/*.xml")):
-        faults += _inject_faults((tree := ElementTree.parse(file)).getroot(), rng)
+        tree = ElementTree.parse(file)
+        faults += _inject_faults(tree.getroot(), rng)
         tree.write(directory / "Annotations" / file.name)
-    table, faults = misift.clean(directory, directory.with_suffix(".run")).samples, pd.Series(faults)
+    table = misift.clean(directory, directory.with_suffix(".run")).samples
+    faults = pd.Series(faults)
     dropped = (~table["keep"]).groupby(faults).agg(["sum", "size"])
     untouched = table[(faults == "none") & ~table["keep"]]
     return [

@@ -15,7 +15,8 @@ from misift.synthetic.noise import flip_labels
 
 def measure_commands() -> list[dict[str, str]]:
     dataset = load_training_set("mnist")
-    images, true_labels = np.stack(list(dataset.content.iter_items())), dataset.annotations["label"].to_numpy(int)
+    images = np.stack(list(dataset.content.iter_items()))
+    true_labels = dataset.annotations["label"].to_numpy(int)
     rows = []
 
     def add_row(job: str, run: Measurement, note: str = "") -> None:

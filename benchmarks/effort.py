@@ -22,16 +22,23 @@ SEED = 11
 
 
 def _measure_dataset(name: str, label_sets: dict[str, np.ndarray]) -> list[dict[str, str]]:
-    dataset, spec = load_training_set(name), select_pretrained(EncoderConfig(effort="thorough"))
-    items, files = dataset.select_items(np.arange(len(dataset.annotations))), pretrained.fetch_model_files(spec.name)
-    true_labels, rows = pd.factorize(dataset.annotations["label"], sort=True)[0], []
-    with tempfile.TemporaryDirectory() as name_on_disk:
-        pretrained.export_encoder(directory := Path(name_on_disk), spec, files, get_device())
+    dataset = load_training_set(name)
+    spec = select_pretrained(EncoderConfig(effort="thorough"))
+    items = dataset.select_items(np.arange(len(dataset.annotations)))
+    files = pretrained.fetch_model_files(spec.name)
+    true_labels = pd.factorize(dataset.annotations["label"], sort=True)[0]
+    rows = []
+    with tempfile.TemporaryDirectory() as directory_name:
+        directory = Path(directory_name)
+        pretrained.export_encoder(directory, spec, files, get_device())
         embeddings = embed_uncached(dataset, directory)
     for noise, labels in label_sets.items():
-        frozen, is_wrong, start = misift.audit(embeddings, labels), labels != true_labels, time.perf_counter()
+        frozen = misift.audit(embeddings, labels)
+        is_wrong = labels != true_labels
+        start = time.perf_counter()
         probabilities = predict_out_of_sample(spec, files, items, plan_fine_tuning(frozen), device=get_device(), seed=0)
-        seconds, tuned = time.perf_counter() - start, misift.audit(embeddings, labels, pred_probs=probabilities)
+        seconds = time.perf_counter() - start
+        tuned = misift.audit(embeddings, labels, pred_probs=probabilities)
         rows.append(
             {
                 "Data": PHOTO_SETS.get(name, "CIFAR-10N"),

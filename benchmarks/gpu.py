@@ -30,34 +30,41 @@ def _select_device(name: str) -> Iterator[None]:
 
 
 def _compare_verdicts(job: str, results: dict[str, tuple[str, np.ndarray]]) -> dict[str, str]:
-    (gpu, gpu_verdicts), (cpu, cpu_verdicts) = results["cuda"], results["cpu"]
-    return {"Job": job, "GPU": gpu, "CPU": cpu, "Equal verdicts": f"{(gpu_verdicts == cpu_verdicts).mean():.2%}"}
+    gpu_speed, gpu_verdicts = results["cuda"]
+    cpu_speed, cpu_verdicts = results["cpu"]
+    agreement = (gpu_verdicts == cpu_verdicts).mean()
+    return {"Job": job, "GPU": gpu_speed, "CPU": cpu_speed, "Equal verdicts": f"{agreement:.2%}"}
 
 
 def _measure_photos() -> dict[str, str]:
-    spec, results = select_pretrained(EncoderConfig()), {}
+    spec = select_pretrained(EncoderConfig())
+    results = {}
     with tempfile.TemporaryDirectory() as name:
         count = len(load_training_set("clothing").annotations)
         dataset = open_source(Source(path=save_photos(Path(name, "photos"), count, encode_ordinary)))
         labels = flip_labels(dataset.annotations["label"].factorize()[0], 0.1, np.random.default_rng(0))
         for device in "cuda", "cpu":
             with _select_device(device):
-                (directory := Path(name, device)).mkdir()
+                directory = Path(name, device)
+                directory.mkdir()
                 pretrained.export_encoder(directory, spec, pretrained.fetch_model_files(spec.name), device)
                 embed_uncached(dataset, directory, 256)  # loads the model
-                start, embeddings = time.perf_counter(), embed_uncached(dataset, directory)
+                start = time.perf_counter()
+                embeddings = embed_uncached(dataset, directory)
                 rate = count / (time.perf_counter() - start)
                 results[device] = f"{rate:,.0f} a second", misift.audit(embeddings, labels)["verdict"].to_numpy()
     return _compare_verdicts(f"Decode, measure and embed {count:,} JPEGs of 500 px", results)
 
 
 def _measure_audit() -> dict[str, str]:
-    (embeddings, true_labels), results = make_clusters(10**6, 384, 100), {}
+    embeddings, true_labels = make_clusters(10**6, 384, 100)
+    results = {}
     labels = flip_labels(true_labels, 0.1, np.random.default_rng(0))
     for device in "cuda", "cpu":
         with _select_device(device):
             misift.audit(embeddings[:101_000], labels[:101_000])  # loads the kernels
-            start, verdicts = time.perf_counter(), misift.audit(embeddings, labels)["verdict"].to_numpy()
+            start = time.perf_counter()
+            verdicts = misift.audit(embeddings, labels)["verdict"].to_numpy()
             results[device] = f"{time.perf_counter() - start:.0f} s", verdicts
     return _compare_verdicts("`audit`, 1,000,000 x 384", results)
 

@@ -10,20 +10,25 @@ type Edit = Callable[[Image.Image, np.random.Generator], Image.Image]
 
 
 def encode_jpeg(image: Image.Image, quality: int = 88) -> bytes:
-    image.save(file := io.BytesIO(), "JPEG", quality=quality)
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=quality)
     return file.getvalue()
 
 
 def _draw_color(rng: np.random.Generator) -> tuple[int, ...]:
-    return [(0, 0, 0), (255, 255, 255), tuple(rng.integers(0, 256, 3).tolist())][rng.integers(3)]
+    colors = [(0, 0, 0), (255, 255, 255), tuple(rng.integers(0, 256, 3).tolist())]
+    return colors[rng.integers(3)]
 
 
-def _scale(image: Image.Image, x_factor: float, y_factor: float) -> Image.Image:
+def _scale_image(image: Image.Image, x_factor: float, y_factor: float) -> Image.Image:
     return image.resize((max(1, round(image.width * x_factor)), max(1, round(image.height * y_factor))))
 
 
 def resize(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    return image.resize((224, 224)) if rng.random() < 0.25 else _scale(image, factor := rng.uniform(0.4, 1.5), factor)
+    if rng.random() < 0.25:
+        return image.resize((224, 224))
+    factor = rng.uniform(0.4, 1.5)
+    return _scale_image(image, factor, factor)
 
 
 def reencode(image: Image.Image, rng: np.random.Generator) -> Image.Image:
@@ -31,7 +36,9 @@ def reencode(image: Image.Image, rng: np.random.Generator) -> Image.Image:
 
 
 def crop(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    size = np.array(image.size) * rng.uniform(0.5, 0.9) ** np.array([share := rng.uniform(0.3, 0.7), 1 - share])
+    area_fraction = rng.uniform(0.5, 0.9)
+    width_exponent = rng.uniform(0.3, 0.7)
+    size = np.array(image.size) * area_fraction ** np.array([width_exponent, 1 - width_exponent])
     corner = (image.size - size) * rng.random(2)
     return image.crop((*corner, *(corner + size)))
 
@@ -62,21 +69,26 @@ def recolor(image: Image.Image, rng: np.random.Generator) -> Image.Image:
 
 
 def watermark(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    draw = ImageDraw.Draw(image := image.copy(), "RGBA")
-    font, color = ImageFont.load_default(image.width * rng.uniform(0.07, 0.14)), (255, 255, 255, rng.integers(110, 256))
+    image = image.copy()
+    draw = ImageDraw.Draw(image, "RGBA")
+    font = ImageFont.load_default(image.width * rng.uniform(0.07, 0.14))
+    color = (255, 255, 255, rng.integers(110, 256))
     for position in rng.uniform(0, (0.4, 0.85), (rng.integers(1, 4), 2)):
         draw.text(tuple(position * image.size), "STOCK PHOTO 48213", color, font)
     return image
 
 
 def screenshot(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    page = Image.new("RGB", _scale(image, *rng.uniform(1.2, 1.6, 2)).size, (245, 245, 245))
-    draw, line = ImageDraw.Draw(page), page.height // 14
-    draw.rectangle((0, 0, page.width, line), (50, 60, 80))
+    page = Image.new("RGB", _scale_image(image, *rng.uniform(1.2, 1.6, 2)).size, (245, 245, 245))
+    draw = ImageDraw.Draw(page)
+    line_height = page.height // 14
+    draw.rectangle((0, 0, page.width, line_height), (50, 60, 80))
+    font = ImageFont.load_default(0.7 * line_height + 1)
     for row, color in (0, "white"), (13, "black"):
-        draw.text((line, row * line), "File  Edit  View  Gallery 12/40", color, ImageFont.load_default(0.7 * line + 1))
+        draw.text((line_height, row * line_height), "File  Edit  View  Gallery 12/40", color, font)
     page.paste(image, ((page.width - image.width) // 2, (page.height - image.height) // 2))
-    return _scale(page, factor := rng.uniform(0.7, 1.2), factor)
+    factor = rng.uniform(0.7, 1.2)
+    return _scale_image(page, factor, factor)
 
 
 COPY_EDITS: tuple[Edit, ...] = (resize, reencode, crop, pad, flip, turn, rotate, recolor, watermark, screenshot)
@@ -98,18 +110,21 @@ def overexpose(image: Image.Image, rng: np.random.Generator) -> Image.Image:
 def cover(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     """A uniform frame, with at most a small part of the photo."""
     frame = Image.new("RGB", image.size, tuple(rng.integers(60, 200, 3).tolist()))
-    frame.paste(_scale(image, factor := rng.uniform(0, 0.25), factor))
+    factor = rng.uniform(0, 0.25)
+    frame.paste(_scale_image(image, factor, factor))
     return frame
 
 
 def distort_size(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     factor = rng.uniform(0.05, 0.15)
-    return _scale(image, factor, factor) if rng.random() < 0.5 else _scale(image, 1.5, 1.5 * factor)
+    return _scale_image(image, factor, factor) if rng.random() < 0.5 else _scale_image(image, 1.5, 1.5 * factor)
 
 
 def truncate(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     """What a decoder shows of an incomplete JPEG."""
-    (image := image.copy()).paste((128, 128, 128), (0, int(image.height * rng.uniform(0.2, 0.75)), *image.size))
+    image = image.copy()
+    top = int(image.height * rng.uniform(0.2, 0.75))
+    image.paste((128, 128, 128), (0, top, *image.size))
     return image
 
 

@@ -34,7 +34,8 @@ def read_peak_gigabytes(process_id: int | str = "self") -> float:
 
 def _run_child(pipe: Connection, prepare: Callable[..., Callable[[], Any]], arguments: tuple, repeats: int) -> None:
     multiprocessing.set_start_method("fork", force=True)  # cleanlab's worker pool is fastest with it
-    function, durations = prepare(*arguments), []
+    function = prepare(*arguments)
+    durations = []
     pipe.send(None)
     for _ in range(repeats):
         start = time.perf_counter()
@@ -65,10 +66,10 @@ def measure_function(
 def measure_command(*arguments: object, **variables: object) -> Measurement:
     """A Python command line from start to exit, with additional environment variables."""
     environment = {name: str(value) for name, value in (os.environ | variables).items()}
-    start, peak = time.perf_counter(), 0.0
-    with subprocess.Popen(
-        [sys.executable, *map(str, arguments)], env=environment, stdout=subprocess.DEVNULL
-    ) as process:
+    start = time.perf_counter()
+    peak = 0.0
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(OSError):
                 peak = max(peak, read_peak_gigabytes(process.pid))
@@ -83,5 +84,5 @@ def compare_to_peer(job: str, result: Measurement, peer_name: str, peer: Measure
     ratio = result.seconds / peer.seconds
     if ratio > target:
         print(f"{job}: the ratio {ratio:.3g} misses the target {target:.3g}", file=sys.stderr)
-    ratio_text = f"{'under ' * (peer.gigabytes is None)}{ratio:.3g}"
+    ratio_text = f"under {ratio:.3g}" if peer.gigabytes is None else f"{ratio:.3g}"
     return {"Job": job, "misift": str(result), "Peer": f"{peer_name}: {peer}", "Ratio": ratio_text}

@@ -13,7 +13,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-BUCKET, CREDENTIAL = "datasets", "misift-loopback"
+BUCKET = "datasets"
+CREDENTIAL = "misift-loopback"
 SEAWEED_DIRECTORY = Path(__file__).parent.parent / ".tools/bin"  # where `make s3-server` installs it
 
 
@@ -22,7 +23,9 @@ class Proxy(ThreadingHTTPServer):
 
     def __init__(self, upstream_port: int) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.upstream_port, self.latency, self.requests = upstream_port, 0.0, list[tuple[str, str]]()
+        self.upstream_port = upstream_port
+        self.latency = 0.0
+        self.requests: list[tuple[str, str]] = []
         self.should_fail: Callable[[str, str], bool] = lambda method, path: False
 
     @property
@@ -33,7 +36,8 @@ class Proxy(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
     server: Proxy
 
     def forward_request(self) -> None:
@@ -41,16 +45,18 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append((self.command, self.path))
         time.sleep(self.server.latency)
         if self.server.should_fail(self.command, self.path):
-            status, headers, body = 502, [("Content-Length", "0")], b""
+            status = 502
+            headers = [("Content-Length", "0")]
+            body = b""
         else:
             connection = http.client.HTTPConnection("127.0.0.1", self.server.upstream_port)
             connection.request(self.command, self.path, body, dict(self.headers))
-            body = (response := connection.getresponse()).read()
-            status, headers = (
-                response.status,
-                [item for item in response.getheaders() if item[0] != "Transfer-Encoding"],
-            )
-            headers += [("Content-Length", str(len(body)))] * (response.getheader("Content-Length") is None)
+            response = connection.getresponse()
+            body = response.read()
+            status = response.status
+            headers = [item for item in response.getheaders() if item[0] != "Transfer-Encoding"]
+            if response.getheader("Content-Length") is None:
+                headers.append(("Content-Length", str(len(body))))
             connection.close()
         self.send_response_only(status)
         for name, value in headers:
@@ -63,7 +69,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _find_free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in listeners]
 
 
 @contextmanager
@@ -71,7 +78,8 @@ def serve_s3(directory: Path) -> Iterator[Proxy]:
     """The proxy's `variables` point clients to a store with the empty bucket `BUCKET`."""
     from s3fs import S3FileSystem
 
-    if (program := shutil.which("weed", path=f"{SEAWEED_DIRECTORY}{os.pathsep}{os.environ['PATH']}")) is None:
+    program = shutil.which("weed", path=f"{SEAWEED_DIRECTORY}{os.pathsep}{os.environ['PATH']}")
+    if program is None:
         raise RuntimeError("SeaweedFS's weed is not on PATH; run make s3-server")
     identity = {
         "name": "misift",
@@ -105,7 +113,8 @@ def serve_s3(directory: Path) -> Iterator[Proxy]:
             client = S3FileSystem(key=CREDENTIAL, secret=CREDENTIAL, endpoint_url=f"http://127.0.0.1:{ports[0]}")
             client.mkdir(BUCKET)
             client.pipe_file(f"{BUCKET}/first", bytes(4096))  # concurrent first writes fail, since no volume exists yet
-            threading.Thread(target=(proxy := Proxy(ports[0])).serve_forever, daemon=True).start()
+            proxy = Proxy(ports[0])
+            threading.Thread(target=proxy.serve_forever, daemon=True).start()
             yield proxy
             proxy.shutdown()
         finally:

@@ -30,7 +30,11 @@ from misift.orchestration.runner import run_flow
 from misift.system.parallel import get_core_count
 
 SPEC = select_pretrained(EncoderConfig())
-LARGE_SIZE, LARGE_COUNT, PHOTO_SIDE, PHOTO_COUNT, LATENCY_SECONDS = (4000, 3000), 80, 500, 1000, 0.05
+LARGE_SIZE = (4000, 3000)
+LARGE_COUNT = 80
+PHOTO_SIDE = 500
+PHOTO_COUNT = 1000
+LATENCY_SECONDS = 0.05
 DASK_PHOTO_COUNT = 1024
 
 
@@ -38,7 +42,8 @@ def save_photos(root: Path, count: int, encode: Callable[[Image.Image], bytes]) 
     dataset = load_training_set("clothing")
     rows = np.linspace(0, len(dataset.annotations) - 1, count).astype(int)
     for row, item in zip(rows, dataset.content.select(rows).iter_items(), strict=True):
-        (path := root / dataset.annotations["label"][row] / f"{row}.jpg").parent.mkdir(parents=True, exist_ok=True)
+        path = root / dataset.annotations["label"][row] / f"{row}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(encode(decode_image(item).image.convert("RGB")))
     return root
 
@@ -61,7 +66,8 @@ def _prepare_decoding(root: Path, use_misift: bool) -> Callable[[], Any]:
     if not use_misift:
         loader = _build_loader(root)
         return lambda: sum(len(labels) for _, labels in loader)
-    items, size = open_source(Source(path=root)).select_items(np.arange(LARGE_COUNT)), (SPEC.side, SPEC.side)
+    items = open_source(Source(path=root)).select_items(np.arange(LARGE_COUNT))
+    size = (SPEC.side, SPEC.side)
     return lambda: sum(map(len, map_images(lambda decoded: decoded.image.resize(size), items, side=SPEC.side)))
 
 
@@ -92,7 +98,8 @@ def _prepare_script(root: Path) -> Callable[[], Any]:
         model = timm.create_model(SPEC.name, pretrained=True, num_classes=0, img_size=SPEC.side).eval()
         with torch.inference_mode():
             batches = [(model(images), labels) for images, labels in _build_loader(root)]
-        embeddings, labels = (torch.cat(part).numpy() for part in zip(*batches, strict=True))
+        embeddings = torch.cat([batch_embeddings for batch_embeddings, _ in batches]).numpy()
+        labels = torch.cat([batch_labels for _, batch_labels in batches]).numpy()
         Imagelab(str(root), verbose=False).find_issues(verbose=False)
         return len(peers.run_datalab(embeddings, labels, ("label", "outlier", "near_duplicate")))
 
@@ -107,7 +114,8 @@ def measure_decoding() -> list[dict[str, str]]:
             LARGE_COUNT,
             lambda image: encode_jpeg(ImageChops.add(image.resize(LARGE_SIZE), grain, offset=-128)),
         )
-        result, peer = measure_function(_prepare_decoding, root, True), measure_function(_prepare_decoding, root, False)
+        result = measure_function(_prepare_decoding, root, True)
+        peer = measure_function(_prepare_decoding, root, False)
     return [compare_to_peer(f"Decode {LARGE_COUNT}", result, "ImageFolder with Resize", peer, 1 / 3)]
 
 
@@ -115,12 +123,11 @@ def measure_photos() -> list[dict[str, str]]:
     from s3fs import S3FileSystem
 
     with tempfile.TemporaryDirectory() as name:
-        root = save_photos((directory := Path(name)) / "photos", PHOTO_COUNT, encode_ordinary)
-        cold, peer = (
-            measure_function(_prepare_clean, root, directory / "cold", {}),
-            measure_function(_prepare_script, root),
-        )
-        bare = measure_function(_prepare_clean, root, directory / "bare", {}, False)
+        directory = Path(name)
+        root = save_photos(directory / "photos", PHOTO_COUNT, encode_ordinary)
+        cold = measure_function(_prepare_clean, root, directory / "cold", {})
+        peer = measure_function(_prepare_script, root)
+        without_checks = measure_function(_prepare_clean, root, directory / "bare", {}, False)
         with serve_s3(directory) as proxy, patch.dict(os.environ, proxy.variables):
             S3FileSystem().put(str(root), f"{BUCKET}/photos", recursive=True, batch_size=1)
             proxy.latency = LATENCY_SECONDS
@@ -130,7 +137,7 @@ def measure_photos() -> list[dict[str, str]]:
         rerun = measure_function(_prepare_clean, root, directory / "cold", {})
     return [
         compare_to_peer("To verdicts, cold cache", cold, "timm, DataLoader, Datalab, CleanVision", peer, 0.5),
-        compare_to_peer("The same", cold, "without the checks of copies and captures", bare, 1.25),
+        compare_to_peer("The same", cold, "without the checks of copies and captures", without_checks, 1.25),
         compare_to_peer("The same from S3, 50 ms per request", remote, "from disk", cold, 1.2),
         compare_to_peer("Again, after 1% changed", rerun, "cold cache", cold, 0.03),
     ]
@@ -157,5 +164,5 @@ def measure_dask() -> list[dict[str, str]]:
                 connect_to_cluster(workers.scheduler_address) as cluster,
             ):
                 seconds[count] = run_flow(_time_embedding, dataset, cluster)
-    times = {f"{count} worker{'s' * (count > 1)}": f"{value:.1f} s" for count, value in seconds.items()}
+    times = {"1 worker": f"{seconds[1]:.1f} s", "2 workers": f"{seconds[2]:.1f} s"}
     return [{"Photos": f"{DASK_PHOTO_COUNT}", **times, "Ratio": f"{seconds[2] / seconds[1]:.2f}"}]

@@ -20,7 +20,9 @@ from misift.demo import load_digits
 from misift.results.decisions import apply_decisions, build_decision_table, compute_keys
 from misift.synthetic.noise import flip_labels
 
-RECALL, PAGE_SIZE, BROWSED_SAMPLES = 0.95, 48, 100_000
+RECALL = 0.95
+PAGE_SIZE = 48
+BROWSED_SAMPLES = 100_000
 # From a key event to the frame after its handler.
 KEY_TIMER = """addEventListener("keydown", (event) => requestAnimationFrame(() => setTimeout(() =>
     (window.delays ??= []).push(performance.now() - event.timeStamp))), true)"""
@@ -32,19 +34,21 @@ def _count_views(is_wrong_in_order: np.ndarray, wrong_count: int) -> int:
 
 def _simulate_review(embeddings: np.ndarray, labels: np.ndarray, true_labels: np.ndarray) -> tuple[int, int]:
     """The views without and with rescoring after each page. The reviewer knows the label of each sample shown."""
-    table, is_wrong, seen = misift.audit(embeddings, labels), labels != true_labels, np.zeros(0, int)
+    table = misift.audit(embeddings, labels)
+    is_wrong = labels != true_labels
+    reviewed_rows = np.zeros(0, int)
     answers = compute_keys(table).assign(
         decision=np.where(is_wrong, "relabel", "keep"), new_label=true_labels, bulk=False
     )
     scores = table["p_mislabeled"].fillna(0).to_numpy()
-    static = _count_views(is_wrong[np.argsort(-scores, kind="stable")], is_wrong.sum())
-    while is_wrong[seen].sum() < RECALL * is_wrong.sum():
-        if len(seen):
-            reviewed = apply_decisions(table, build_decision_table(answers.iloc[seen].to_dict("records")))
+    static_view_count = _count_views(is_wrong[np.argsort(-scores, kind="stable")], is_wrong.sum())
+    while is_wrong[reviewed_rows].sum() < RECALL * is_wrong.sum():
+        if len(reviewed_rows):
+            reviewed = apply_decisions(table, build_decision_table(answers.iloc[reviewed_rows].to_dict("records")))
             scores = rescore_samples(reviewed, embeddings, k=5, seed=0)["p_mislabeled"].fillna(0).to_numpy()
         order = np.argsort(-scores, kind="stable")
-        seen = np.append(seen, order[~np.isin(order, seen)][:PAGE_SIZE])
-    return static, _count_views(is_wrong[seen], is_wrong.sum())
+        reviewed_rows = np.append(reviewed_rows, order[~np.isin(order, reviewed_rows)][:PAGE_SIZE])
+    return static_view_count, _count_views(is_wrong[reviewed_rows], is_wrong.sum())
 
 
 def measure_review_effort() -> list[dict[str, str]]:
@@ -52,22 +56,25 @@ def measure_review_effort() -> list[dict[str, str]]:
     for name, kind in product(PHOTO_SETS, NOISE_KINDS[1:]):
         if (name, kind) == ("elpv", "nearest"):  # with two classes it is the same as uniform
             continue
-        (embeddings, true_labels), labels = load_embeddings(name), inject_label_noise(name, kind, SEEDS[0])
-        is_wrong, (_, rankings) = labels != true_labels, peers.run_cleanlab(embeddings, labels, (*PENALTIES, None))
-        peer = min(_count_views(is_wrong[np.argsort(-scores, kind="stable")], is_wrong.sum()) for scores in rankings)
-        static, learning = _simulate_review(embeddings, labels, true_labels)
+        embeddings, true_labels = load_embeddings(name)
+        labels = inject_label_noise(name, kind, SEEDS[0])
+        is_wrong = labels != true_labels
+        _, rankings = peers.run_cleanlab(embeddings, labels, (*PENALTIES, None))
+        orders = (np.argsort(-scores, kind="stable") for scores in rankings)
+        peer_view_count = min(_count_views(is_wrong[order], is_wrong.sum()) for order in orders)
+        static_view_count, learning_view_count = _simulate_review(embeddings, labels, true_labels)
         counts = {
             "Fewest possible": int(np.ceil(RECALL * is_wrong.sum())),
-            "cleanlab": peer,
-            "misift, static": static,
-            "misift, learning": learning,
+            "cleanlab": peer_view_count,
+            "misift, static": static_view_count,
+            "misift, learning": learning_view_count,
         }
         rows.append(
             {
                 "Data": PHOTO_SETS[name],
                 "Noise": kind,
                 **{key: f"{count:,}" for key, count in counts.items()},
-                "Ratio": f"{learning / peer:.2f}",
+                "Ratio": f"{learning_view_count / peer_view_count:.2f}",
             }
         )
     return rows
@@ -76,18 +83,17 @@ def measure_review_effort() -> list[dict[str, str]]:
 def measure_browser() -> list[dict[str, str]]:
     from playwright.sync_api import sync_playwright
 
-    rng, (images, labels) = np.random.default_rng(0), load_digits()
+    rng = np.random.default_rng(0)
+    images, labels = load_digits()
     rows = rng.integers(len(images), size=BROWSED_SAMPLES)
     images = (images[rows] + rng.normal(0, 12, images[rows].shape)).clip(0, 255).astype(np.uint8)
     with tempfile.TemporaryDirectory() as directory, sync_playwright() as playwright:
         run = misift.clean((images, flip_labels(labels[rows], 0.1, rng)), Path(directory, "run"))
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
-            viewport={"width": 1280, "height": 720}
-        )
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1280, "height": 720})
+        command = [sys.executable, "-m", "misift", "browse", run.directory]
         times = [time.perf_counter()]
-        with subprocess.Popen(
-            [sys.executable, "-m", "misift", "browse", run.directory], stdout=subprocess.PIPE, text=True
-        ) as server:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             address = server.stdout.readline().split()[-1]
             times.append(time.perf_counter())
             page.goto(address, wait_until="commit")

@@ -16,7 +16,7 @@ from misift.system.parallel import map_in_threads, split_range
 Data = tuple[np.ndarray, np.ndarray] | tuple[int, int, int]  # embeddings and classes, or the shape of `make_clusters`
 
 
-def _prepare(name: str, data: Any, rate: float) -> Callable[[], Any]:
+def _prepare_job(name: str, data: Any, rate: float) -> Callable[[], Any]:
     embeddings, true_labels = make_clusters(*data) if len(data) == 3 else data
     labels = flip_labels(true_labels, rate, np.random.default_rng(0))
     function = {
@@ -26,11 +26,15 @@ def _prepare(name: str, data: Any, rate: float) -> Callable[[], Any]:
         "datalab": peers.run_datalab,
     }[name]
     function(*make_clusters(2000, 8, 20))  # imports and compiled kernels load here, for both sides
-    return lambda: (
-        function(embeddings, labels)
-        if name in ("score", "tree")
-        else int((function(embeddings, labels) != (labels != true_labels)).sum())
-    )
+
+    def run_job() -> Any:
+        result = function(embeddings, labels)
+        if name in ("score", "tree"):
+            return result
+        is_wrong = labels != true_labels
+        return int((result != is_wrong).sum())
+
+    return run_job
 
 
 def _prepare_multiplication(embeddings: np.ndarray, height: int, width: int) -> Callable[[], Any]:
@@ -46,11 +50,10 @@ def _prepare_multiplication(embeddings: np.ndarray, height: int, width: int) -> 
 
 
 def measure_exact_score() -> list[dict[str, str]]:
-    data, job = load_embeddings("mnist", "vae"), "Exact score, MNIST 60,000 x 16"
-    result, tree = (
-        measure_function(_prepare, "score", data, 0.2, repeats=3),
-        measure_function(_prepare, "tree", data, 0.2),
-    )
+    data = load_embeddings("mnist", "vae")
+    job = "Exact score, MNIST 60,000 x 16"
+    result = measure_function(_prepare_job, "score", data, 0.2, repeats=3)
+    tree = measure_function(_prepare_job, "tree", data, 0.2)
     np.testing.assert_allclose(result.value, tree.value, atol=1e-9)
     tiles = [
         measure_function(_prepare_multiplication, data[0], *shape, repeats=2)
@@ -66,15 +69,9 @@ def measure_exact_score() -> list[dict[str, str]]:
 def _compare_audit(
     job: str, data: Data, target: float, repeats: int, *, timeout_factor: float | None = None
 ) -> dict[str, str]:
-    result = measure_function(_prepare, "audit", data, 0.2, repeats=repeats)
-    peer = measure_function(
-        _prepare,
-        "datalab",
-        data,
-        0.2,
-        timeout=timeout_factor and timeout_factor * result.seconds,
-        repeats=max(1, repeats - 1),
-    )
+    result = measure_function(_prepare_job, "audit", data, 0.2, repeats=repeats)
+    timeout = timeout_factor and timeout_factor * result.seconds
+    peer = measure_function(_prepare_job, "datalab", data, 0.2, timeout=timeout, repeats=max(1, repeats - 1))
     return compare_to_peer(job, result, "Datalab", peer, target)
 
 
@@ -92,7 +89,7 @@ def measure_large_audit() -> list[dict[str, str]]:
 
 def measure_scaling() -> list[dict[str, str]]:
     runs: dict[int, Measurement] = {
-        count: measure_function(_prepare, "audit", (count, 128, 1000), 0.1) for count in (10**5, 10**6)
+        count: measure_function(_prepare_job, "audit", (count, 128, 1000), 0.1) for count in (10**5, 10**6)
     }
     return [
         {
@@ -110,15 +107,17 @@ def measure_approximation() -> list[dict[str, str]]:
     for name, key in (("MNIST", "mnist"), ("Fashion-MNIST", "fashion")):
         embeddings, true_labels = load_embeddings(key, "vae")
         labels = flip_labels(true_labels, 0.1, np.random.default_rng(0))
-        tables = [misift.audit(embeddings, labels)]
+        exact_table = misift.audit(embeddings, labels)
         with patch("misift.scoring.scores.MAX_EXACT_ROWS", 0):
-            tables.append(misift.audit(embeddings, labels))
-        exact, approximate = (~table["keep"] for table in tables)
-        error = (tables[0]["mi"] - tables[1]["mi"]).abs().mean()
+            approximate_table = misift.audit(embeddings, labels)
+        exact_drops = ~exact_table["keep"]
+        approximate_drops = ~approximate_table["keep"]
+        overlap = (exact_drops & approximate_drops).sum() / (exact_drops | approximate_drops).sum()
+        error = (exact_table["mi"] - approximate_table["mi"]).abs().mean()
         rows.append(
             {
                 "10% flips": name,
-                "Jaccard overlap": f"{(exact & approximate).sum() / (exact | approximate).sum():.3f}",
+                "Jaccard overlap": f"{overlap:.3f}",
                 "Mean error of `mi`": f"{error:.3f}",
             }
         )
