@@ -49,7 +49,8 @@ def load_embeddings(name: str, encoder: str = "default") -> tuple[np.ndarray, np
     """The embeddings that `misift clean` computes, and the true class indices. They are saved in the cache."""
     from misift.flows.encoding import Embedder, build_encoder
 
-    dataset, path = load_training_set(name), get_cache_directory() / "benchmarks" / f"{name}-{encoder}.npy"
+    dataset = load_training_set(name)
+    path = get_cache_directory() / "benchmarks" / f"{name}-{encoder}.npy"
 
     @flow(name="misift-benchmark")
     @use_cache()
@@ -77,11 +78,15 @@ def load_cifar_labels(column: str) -> np.ndarray:
     return np.searchsorted(np.unique(table["true_label"]), table[column])
 
 
-def make_clusters(count: int, dimensions: int, class_count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Gaussian classes that overlap slightly."""
-    rng, labels = np.random.default_rng(seed), np.arange(count) % class_count
+def make_clusters(
+    count: int, dimensions: int, class_count: int, seed: int = 0, *, deviation: float = 1.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Gaussian classes, which overlap slightly at the default `deviation`."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(count) % class_count
     centers = rng.standard_normal((class_count, dimensions), np.float32) * np.float32(6 / np.sqrt(dimensions))
     embeddings = rng.standard_normal((count, dimensions), np.float32)
+    embeddings *= deviation
     for block in split_range(count):
         embeddings[block] += centers[labels[block]]
     return embeddings, labels

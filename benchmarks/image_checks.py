@@ -44,7 +44,7 @@ def _generate_samples(name: str) -> Iterator[tuple[str, str, int, bytes]]:
     for label, other_name in zip(labels_by_size, other_names, strict=False):
         other = load_training_set(other_name)
         other_items = list(other.content.iter_items())
-        other_labels = other.samples["label"].to_numpy()
+        other_labels = other.annotations["label"].to_numpy()
         class_rows = np.flatnonzero(other_labels == rng.choice(other_labels))
         group_size = (labels == label).sum() // 20
         group = rng.permutation(class_rows)[:group_size]

@@ -20,7 +20,6 @@ from benchmarks.image_faults import encode_jpeg
 from benchmarks.measure import compare_to_peer, measure_function
 from benchmarks.object_store import BUCKET, serve_s3
 from misift.config import EncoderConfig, Source
-from misift.data.dataset import Dataset
 from misift.encoders.factory import select_pretrained
 from misift.flows.encoding import Embedder, build_encoder
 from misift.formats.registry import open_source
@@ -79,8 +78,10 @@ def _prepare_clean(
     def run_clean() -> int:
         with ExitStack() as stack:
             if not has_checks:  # no keypoints, measurements or candidate pairs
-                stack.enter_context(patch("misift.encoders.metadata.MIN_KEYPOINT_SIDE", np.inf))
-                stack.enter_context(patch("misift.encoders.metadata.measure_capture", lambda *images: {"sharpness": 1}))
+                stack.enter_context(patch("misift.imaging.measurements.MIN_KEYPOINT_SIDE", np.inf))
+                stack.enter_context(
+                    patch("misift.imaging.measurements.measure_capture", lambda *images: {"sharpness": 1})
+                )
                 stack.enter_context(
                     patch("misift.duplicates.groups.list_candidate_pairs", lambda *inputs: np.zeros((0, 2), int))
                 )
@@ -144,7 +145,8 @@ def measure_photos() -> list[dict[str, str]]:
 
 
 @flow(name="misift-benchmark", validate_parameters=False)
-def _time_embedding(dataset: Dataset, cluster: Cluster) -> float:
+def _time_embedding(source: Source, cluster: Cluster) -> float:
+    dataset = open_source(source)
     embedder = Embedder(build_encoder(dataset, EncoderConfig(), cluster), cluster=cluster)
     start = time.perf_counter()
     embedder.embed_dataset(dataset)
@@ -158,11 +160,11 @@ def measure_dask() -> list[dict[str, str]]:
     for count in 1, 2:
         options = {"n_workers": count, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
         with tempfile.TemporaryDirectory() as name, LocalCluster(**options) as workers:
-            dataset = open_source(Source(path=save_photos(Path(name, "photos"), DASK_PHOTO_COUNT, encode_ordinary)))
+            source = Source(path=save_photos(Path(name, "photos"), DASK_PHOTO_COUNT, encode_ordinary))
             with (
                 patch.dict(os.environ, MISIFT_CACHE_DIR=f"{name}/cache"),
                 connect_to_cluster(workers.scheduler_address) as cluster,
             ):
-                seconds[count] = run_flow(_time_embedding, dataset, cluster)
+                seconds[count] = run_flow(_time_embedding, source, cluster)
     times = {"1 worker": f"{seconds[1]:.1f} s", "2 workers": f"{seconds[2]:.1f} s"}
     return [{"Photos": f"{DASK_PHOTO_COUNT}", **times, "Ratio": f"{seconds[2] / seconds[1]:.2f}"}]

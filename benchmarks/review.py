@@ -16,7 +16,10 @@ from benchmarks.data import PHOTO_SETS, load_embeddings
 from benchmarks.label_noise import NOISE_KINDS, inject_label_noise
 from benchmarks.photo_quality import PENALTIES, SEEDS
 from misift.auditing.rescoring import rescore_samples
+from misift.data.content import ArrayContent
+from misift.data.dataset import Dataset
 from misift.demo import load_digits
+from misift.kinds.class_labels.kind import CLASS_LABELS
 from misift.results.decisions import apply_decisions, build_decision_table, compute_keys
 from misift.synthetic.noise import flip_labels
 
@@ -35,6 +38,7 @@ def _count_views(is_wrong_in_order: np.ndarray, wrong_count: int) -> int:
 def _simulate_review(embeddings: np.ndarray, labels: np.ndarray, true_labels: np.ndarray) -> tuple[int, int]:
     """The views without and with rescoring after each page. The reviewer knows the label of each sample shown."""
     table = misift.audit(embeddings, labels)
+    dataset = Dataset(CLASS_LABELS, table, ArrayContent(embeddings), {})
     is_wrong = labels != true_labels
     reviewed_rows = np.zeros(0, int)
     answers = compute_keys(table).assign(
@@ -45,7 +49,8 @@ def _simulate_review(embeddings: np.ndarray, labels: np.ndarray, true_labels: np
     while is_wrong[reviewed_rows].sum() < RECALL * is_wrong.sum():
         if len(reviewed_rows):
             reviewed = apply_decisions(table, build_decision_table(answers.iloc[reviewed_rows].to_dict("records")))
-            scores = rescore_samples(reviewed, embeddings, k=5, seed=0)["p_mislabeled"].fillna(0).to_numpy()
+            rescored = rescore_samples(dataset, reviewed, embeddings, k=5, seed=0)
+            scores = rescored["p_mislabeled"].fillna(0).to_numpy()
         order = np.argsort(-scores, kind="stable")
         reviewed_rows = np.append(reviewed_rows, order[~np.isin(order, reviewed_rows)][:PAGE_SIZE])
     return static_view_count, _count_views(is_wrong[reviewed_rows], is_wrong.sum())

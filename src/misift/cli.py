@@ -282,7 +282,9 @@ def serve(
 
 @app.command()
 def cache(
-    clear: Annotated[bool, Option("--clear", help="Delete it. Runs and stores are not affected.")] = False,
+    clear: Annotated[
+        bool, Option("--clear", help="Delete it. Runs of Python objects must then be made again.")
+    ] = False,
 ) -> None:
     """Show the cache's location and size, or clear it."""
     directories = [get_cache_directory() / name for name in ("tasks", "sources", "objects", "server")]

@@ -78,3 +78,7 @@ def find_content_columns(schema: pa.Schema, label_column: str, config: ColumnCon
     raise MissingColumnError(
         f"{file_name} has no column of images or embeddings {list_columns(schema.names)}; name it with --image-column"
     )
+
+
+def is_split_column(name: str) -> bool:
+    return normalize_column_name(name) in COLUMN_NAMES["split"].split()

@@ -18,6 +18,7 @@ from misift.data.kind import AnnotationKind
 from misift.errors import InputError
 from misift.formats import webdataset
 from misift.formats.boxes.annotations import convert_annotations
+from misift.formats.columns import is_split_column
 from misift.formats.mixed import concatenate_columns
 from misift.formats.output_files import make_usable_name
 from misift.formats.parquet import set_column
@@ -80,7 +81,8 @@ def _build_columns(annotations: pd.DataFrame, extra: pa.Table | None) -> pa.Tabl
     if extra is not None:
         for name in extra.column_names:
             if name not in names:
-                table = set_column(table, f"source_{name}" if name == "path" else name, extra[name])
+                is_taken = name == "path" or ("split" in names and is_split_column(name))
+                table = set_column(table, f"source_{name}" if is_taken else name, extra[name])
     return table
 
 

@@ -1,5 +1,6 @@
 """Class directories, optionally inside split directories."""
 
+import posixpath
 import re
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,14 @@ from misift.data.content import FileContent
 from misift.data.dataset import Dataset
 from misift.errors import InputError
 from misift.formats.base import WriteRequest, WriteResult
+from misift.formats.class_trees import WRAPPER_NAMES, find_nested_dataset, parse_class_tree
 from misift.formats.location import Location
 from misift.formats.masks import require_no_masks
 from misift.formats.output_files import assign_paths, is_usable_name, write_image_files
 from misift.formats.text import matches_content
 from misift.kinds.class_labels.kind import CLASS_LABELS
 from misift.schema.samples import build_sample_table
-from misift.schema.splits import are_split_names, is_split_name
+from misift.schema.splits import is_held_out
 
 LABEL_SUFFIXES = (
     ".csv",
@@ -29,7 +31,6 @@ LABEL_SUFFIXES = (
 )  # beside unlabeled images, these may hold labels
 ANNOTATION_PATTERN = rb'"(shapes|annotations?|labels?|regions|bbox|objects)"\s*:|<(annotations?|label|bndbox)\b'
 MAX_PROBED_SIDECARS = 8
-WRAPPER_NAMES = ("data", "dataset", "datasets", "images", "imgs", "img", "photos", "raw")
 LISTING_FILE = "image-listing.parquet"  # the snapshot of a torchvision ImageFolder: id, label, path and maybe split
 
 
@@ -55,7 +56,7 @@ def read_dataset(location: Location) -> Dataset | None:
 
 def _require_one_reading(location: Location, annotations: pd.DataFrame) -> None:
     names = annotations["label"].dropna().unique()
-    if not len(names):
+    if WRAPPER_NAMES.issuperset(map(str, names)) and len(names) < 2:
         sidecars = location.list_files(".json", ".xml")[:MAX_PROBED_SIDECARS]
         annotation_files = [file for file in sidecars if matches_content(file, ANNOTATION_PATTERN)]
         if files := location.list_files(*LABEL_SUFFIXES) or annotation_files:
@@ -64,7 +65,14 @@ def _require_one_reading(location: Location, annotations: pd.DataFrame) -> None:
                 "misift reads; name the table that holds the labels as the source, or check the images alone with "
                 "--source-format folders"
             )
-    elif len(names) == 1 and annotations["split"].isna().all():
+    if annotations["split"].notna().any():
+        return
+    if directory := find_nested_dataset(location.image_names):
+        raise InputError(
+            f"{location.root} has splits in {directory} and images outside them; name {directory} as the source, or "
+            "read the outermost directories as classes with --source-format folders"
+        )
+    if len(names) == 1:
         paths = [name.split("/") for name in annotations["id"][annotations["label"].notna()]]
         subdirectories = {parts[parts.index(names[0]) + 1] for parts in paths if parts[-2] != names[0]}
         if len(subdirectories) > 1 and all(parts[-2] != names[0] for parts in paths):
@@ -74,36 +82,13 @@ def _require_one_reading(location: Location, annotations: pd.DataFrame) -> None:
             )
 
 
-def _count_wrappers(paths: list[list[str]]) -> int:
-    """The number of leading directories that hold the whole dataset, and are neither a split nor a class."""
-    depth = 0
-    wrapper_count = 0
-    while True:
-        nested = [parts for parts in paths if len(parts) > depth + 1]
-        names = {parts[depth] for parts in nested}
-        if len(names) != 1 or is_split_name(*names):
-            return depth if are_split_names(names) else wrapper_count
-        if any(len(parts) == depth + 2 for parts in nested):  # it holds images of its own
-            return wrapper_count
-        depth += 1
-        if names.pop().casefold() in WRAPPER_NAMES:
-            wrapper_count = depth
-
-
 def list_samples(location: Location) -> pd.DataFrame:
     """The images, labeled by their directory. An image outside any class directory is unlabeled."""
     ids = location.image_names
     if invalid := next((name for name in ids if re.search("[\ud800-\udfff]", name)), None):
         raise InputError(f"the file name {invalid!a} is not valid UTF-8; rename the file")
-    paths = [name.split("/") for name in ids]
-    wrapper_count = _count_wrappers(paths)
-    directories = [parts[wrapper_count:-1] for parts in paths]
-    top_names = {parts[0] for parts in directories if parts}
-    has_only_splits = bool(top_names) and all(map(is_split_name, top_names))
-    if not has_only_splits and not are_split_names({parts[0] for parts in directories if len(parts) > 1}):
-        return build_sample_table([parts[0] if parts else None for parts in directories], ids)
-    labels = [parts[1] if len(parts) > 1 else None for parts in directories]
-    return build_sample_table(labels, ids, [parts[0] if parts else None for parts in directories])
+    labels, splits = parse_class_tree(ids)
+    return build_sample_table(labels, ids, splits)
 
 
 def has_class_directories(location: Location) -> bool:
@@ -118,10 +103,28 @@ def _relabel_path(sample_id: str, split: Any, label: Any, new_label: Any) -> lis
     start = directories.index(split) + 1 if pd.notna(split) and split in directories else 0
     if pd.isna(label):
         return [*directories, str(new_label), name]
+    if str(label) in directories[:start] and str(label) not in directories[start:]:  # the class precedes the split
+        start = 0
     # The class names of a torchvision dataset may differ from its directories'.
     position = directories.index(str(label), start) if str(label) in directories[start:] else start
     directories[position : position + 1] = [str(new_label)]
     return [*directories, name]
+
+
+def _move_into_training_split(rows: pd.DataFrame) -> pd.DataFrame:
+    """Beside split directories, a class directory would be read as a split."""
+    is_outside = rows["split"].isna() & rows["new_label"].notna()
+    inside = rows[rows["split"].notna()]
+    if inside.empty or not is_outside.any():
+        return rows
+    example = inside.iloc[np.argmin(is_held_out(inside["split"]))]
+    split = "train" if is_held_out(inside["split"]).all() else example["split"]
+    wrappers = f"/{example['id']}".partition(f"/{example['split']}/")[0].removeprefix("/")
+    paths = [posixpath.join(wrappers, split, name.removeprefix(f"{wrappers}/")) for name in rows["id"][is_outside]]
+    rows = rows.copy()
+    rows.loc[is_outside, "id"] = paths
+    rows.loc[is_outside, "split"] = split
+    return rows
 
 
 def write_dataset(request: WriteRequest) -> WriteResult:
@@ -129,6 +132,7 @@ def write_dataset(request: WriteRequest) -> WriteResult:
     for label in map(str, rows["new_label"].dropna().unique()):
         if not is_usable_name(label):
             raise InputError(f"the class {label!r} cannot be the name of a directory; export with --format csv")
+    rows = _move_into_training_split(rows)
     paths = assign_paths(map(_relabel_path, rows["id"], rows["split"], rows["label"], rows["new_label"], strict=True))
     write_image_files(request, request.indices, paths)
     return WriteResult(ids=paths)

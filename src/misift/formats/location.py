@@ -1,10 +1,10 @@
 """A source's files, listed once for all readers."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 
 from misift.config import Source
@@ -88,3 +88,9 @@ class Location:
         if not self.source.allow_unmatched:
             raise InputError(f"{message}; correct that, or go on without it by --allow-unmatched")
         self.skipped[description] += item_count
+
+
+def count_common_parts(paths: Iterable[Sequence[str]]) -> int:
+    """The number of leading components that all `paths` share."""
+    columns = zip(*paths, strict=False)
+    return len(list(takewhile(lambda parts: len(set(parts)) == 1, columns)))

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from misift.data.dataset import Dataset
 from misift.formats.base import WriteRequest, WriteResult
+from misift.formats.columns import is_split_column
 from misift.formats.parquet import IMAGE_TYPE, write_records
 from misift.formats.tables import SHARD_COLUMN
 from misift.formats.text import normalize_column_name
@@ -42,7 +43,7 @@ def write_dataset(request: WriteRequest) -> WriteResult:
     )
     if dataset.columns is not None:
         for name in dataset.columns.column_names:
-            is_taken = normalize_column_name(name) in (*table.column_names, content_field.name)
+            is_taken = normalize_column_name(name) in (*table.column_names, content_field.name) or is_split_column(name)
             table = table.append_column(f"source_{name}" if is_taken else name, dataset.columns[name])
     rows = table.take(request.indices).to_pylist()
     items = dataset.files.select(request.indices).iter_items()

@@ -1,5 +1,6 @@
 """The splits and configurations of a table of several files: by their names, or by Hugging Face's dataset card."""
 
+import glob
 import posixpath
 import re
 from collections.abc import Collection
@@ -12,7 +13,7 @@ import yaml
 
 from misift.errors import InputError
 from misift.formats.text import read_text, report_malformed
-from misift.schema.splits import find_split_in_path, is_split_name
+from misift.schema.splits import find_file_splits, find_split_in_path, is_split_name
 
 CARD_FILE = "README.md"
 NUMBERED_SHARD_PATTERN = r"(?:.*/)?([^/]+?)-\d{5}-of-\d{5}[^/]*"
@@ -38,7 +39,9 @@ def _parse_configuration(entry: dict[str, Any]) -> Configuration:
     patterns: dict[str, list[str]] = {}
     for item in data_files if isinstance(data_files, list) else [data_files]:
         split, globs = (item["split"], item["path"]) if isinstance(item, dict) else ("", item)
-        patterns.setdefault(split, []).extend(posixpath.join(directory, glob) for glob in np.ravel(globs).tolist())
+        patterns.setdefault(split, []).extend(
+            posixpath.join(directory, pattern) for pattern in np.ravel(globs).tolist()
+        )
     return Configuration(entry.get("config_name", "default"), patterns)
 
 
@@ -64,8 +67,8 @@ def require_one_configuration(root: Path, file_names: Collection[str]) -> None:
     directories: dict[str, str] = {}
     for name in file_names:
         match = re.fullmatch(NUMBERED_SHARD_PATTERN, name)
-        if match and is_split_name(match[1]):
-            directory = posixpath.dirname(name)
+        directory = posixpath.dirname(name)
+        if match and is_split_name(match[1]) and not is_split_name(posixpath.basename(directory)):
             other = directories.setdefault(match[1], directory)
             if other != directory:
                 raise InputError(
@@ -77,10 +80,22 @@ def require_one_configuration(root: Path, file_names: Collection[str]) -> None:
 def find_shard_splits(root: Path, file_names: Collection[str]) -> list[str | None]:
     if configuration := read_configuration(root, file_names):
         return list(map(configuration.find_split, file_names))
+    splits = find_file_splits(file_names)
     matches = [re.fullmatch(NUMBERED_SHARD_PATTERN, name) for name in file_names]
-    has_named_shards = any(match and is_split_name(match[1]) for match in matches)
+    if not any(match and is_split_name(match[1]) for match in matches):
+        return splits
     # Beside train-00000-of-00001, any other name before the numbers is a split too.
     return [
-        find_split_in_path(match[1]) or match[1] if has_named_shards and match else find_split_in_path(name)
-        for name, match in zip(file_names, matches, strict=True)
+        match[1] if match and find_split_in_path(match[1]) is None else split
+        for split, match in zip(splits, matches, strict=True)
     ]
+
+
+def extend_card(card: str, splits: dict[str, str]) -> str:
+    """A card from `format_card` that also lists those of the files `splits` that a store appended later."""
+    (entry,) = next(yaml.load_all(card, yaml.BaseLoader))["configs"]
+    configuration = _parse_configuration(entry)
+    for file_name, split in splits.items():
+        if configuration.find_split(file_name) is None:
+            configuration.patterns.setdefault(split, []).append(glob.escape(file_name))
+    return configuration.format_card()

@@ -15,11 +15,12 @@ from misift.config import ColumnConfig
 from misift.data.dataset import Dataset
 from misift.formats import arrow, parquet
 from misift.formats.base import WriteRequest, WriteResult
+from misift.formats.columns import find_column
 from misift.formats.excel import encode_workbook
 from misift.formats.location import Location
 from misift.formats.one_hot import encode_one_hot
 from misift.formats.output_files import create_output_path, write_text
-from misift.formats.shard_names import CARD_FILE
+from misift.formats.shard_names import CARD_FILE, extend_card
 from misift.formats.table_paths import parse_paths, write_listed_files
 from misift.formats.tables import SHARD_COLUMN, read_tables
 from misift.schema.labels import UNLABELED_INDEX
@@ -40,7 +41,9 @@ def write_dataset(request: WriteRequest) -> WriteResult:
         # It is null in rows that a store appended from a single file.
         all_names = table[SHARD_COLUMN].fill_null(layout["name"]).to_numpy()
         table = table.drop_columns([SHARD_COLUMN])
-    table = table.take(indices)
+    splits = dataset.annotations["split"].iloc[indices]
+    loses_paths = request.transfer == "none" and layout.get("paths", False)
+    table = _write_splits(table.take(indices), splits, needs_column=loses_paths)
     file_names = all_names[indices]
     ids = None
     if layout.get("paths"):
@@ -60,8 +63,20 @@ def write_dataset(request: WriteRequest) -> WriteResult:
     if "sidecars" in layout:
         arrow.write_sidecars(request.directory, layout["sidecars"], names, [indices.tolist(), request.labels.tolist()])
     if "card" in layout:
-        write_text(request.directory, CARD_FILE, layout["card"])
+        file_splits = dict(zip(file_names, splits.fillna("train"), strict=True))
+        write_text(request.directory, CARD_FILE, extend_card(layout["card"], file_splits))
     return WriteResult(ids=ids, read=partial(_read_back, layout, written_names, is_sharded))
+
+
+def _write_splits(table: pa.Table, splits: pd.Series, *, needs_column: bool) -> pa.Table:
+    """Fill the split column for rows that a store appended without one, and add it if `needs_column`."""
+    name = find_column(table.column_names, "split", None, "the table")
+    values = pa.array(splits, pa.string(), from_pandas=True)
+    if name is None:
+        return table.append_column("split", values) if needs_column and splits.notna().any() else table
+    if pc.any(pc.and_(table[name].is_null(), values.is_valid())).as_py():
+        return parquet.set_column(table, name, pc.coalesce(table[name].cast(pa.string()), values))
+    return table
 
 
 def _has_vector_column(layout: dict[str, Any]) -> bool:

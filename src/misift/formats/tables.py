@@ -21,7 +21,7 @@ from misift.formats.columns import (
     holds_vectors,
 )
 from misift.formats.directories import LISTING_FILE
-from misift.formats.location import Location
+from misift.formats.location import Location, count_common_parts
 from misift.formats.shard_names import CARD_FILE, find_shard_splits, read_configuration, require_one_configuration
 from misift.formats.table_files import TABLE_FORMATS, LoadedTables, load_tables
 from misift.formats.table_paths import are_stems, complete_stems, open_files, parse_paths
@@ -29,7 +29,7 @@ from misift.kinds.class_labels.kind import CLASS_LABELS
 from misift.schema.embeddings import parse_embeddings
 from misift.schema.labels import mask_unlabeled_index, merge_spellings, parse_integer_labels
 from misift.schema.samples import build_sample_table
-from misift.schema.splits import are_split_names
+from misift.schema.splits import are_split_names, has_both_roles
 
 SHARD_COLUMN = "misift shard"  # added to a table of several files: the file that each row came from
 
@@ -41,6 +41,10 @@ def _read_shards(shards: list[Path], location: Location) -> Dataset:
         require_one_configuration(location.root, names)
         return read_tables(shards, location.root, location.source, is_sharded=True)
     listed = [file for file, name in zip(shards, names, strict=True) if configuration.find_split(name)]
+    missing_splits = configuration.patterns.keys() - set(map(configuration.find_split, names))
+    if missing_splits and len(listed) < len(shards):
+        message = f"{location.root / CARD_FILE} declares the split {min(missing_splits)}, which matches no file"
+        location.skip_unmatched(message, "splits that do not exist")
     location.skipped[f"shards that {CARD_FILE} does not list"] += len(shards) - len(listed)
     dataset = read_tables(listed, location.root, location.source, is_sharded=True)
     return replace(dataset, layout=dataset.layout | {"card": configuration.format_card()})
@@ -140,10 +144,15 @@ def _resolve_nested_path(path: str, shard_name: str) -> str:
 
 
 def _find_directory_splits(paths: list[str]) -> list[str | None] | None:
-    """The first directory of each path, if all of them are named like splits."""
-    directories = [path.split("/")[0] if "/" in path else None for path in paths]
-    names = {directory for directory in directories if directory is not None}
-    return directories if are_split_names(names) else None
+    """The first directory in which the paths differ, or else their first, if those are named like splits."""
+    directories = [path.split("/")[:-1] for path in paths]
+    shared_count = count_common_parts(directories)
+    for depth in shared_count, 0:
+        names = [parts[depth] if len(parts) > depth else None for parts in directories]
+        distinct_names = set(filter(None, names))
+        if are_split_names(distinct_names) and (depth == 0 or has_both_roles(distinct_names)):
+            return names
+    return None
 
 
 def _read_labels(table: pa.Table, layout: dict[str, Any]) -> pd.Series:

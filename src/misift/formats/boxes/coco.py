@@ -2,7 +2,7 @@
 
 import json
 import posixpath
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import compress, count
 from pathlib import Path
@@ -25,11 +25,11 @@ from misift.formats.boxes.annotations import (
 from misift.formats.boxes.coco_images import ImageIndex
 from misift.formats.boxes.frames import normalize_images, parse_size
 from misift.formats.boxes.writing import write_images
-from misift.formats.location import Location
+from misift.formats.location import Location, count_common_parts
 from misift.formats.output_files import write_text
 from misift.formats.text import map_files, matches_content, read_text, report_malformed
 from misift.schema.labels import disambiguate_class_names
-from misift.schema.splits import find_split_directory, find_split_in_path, is_held_out
+from misift.schema.splits import find_file_splits, find_split_directory, find_split_in_path, is_held_out
 
 DOCUMENT_PATTERNS = (rb'"annotations"\s*:\s*\[', rb'"images"\s*:\s*\[')
 # Beside instances_*.json in COCO itself. Keypoint files hold boxes too, and are read if there is no other.
@@ -47,8 +47,18 @@ def find_annotations(location: Location) -> Path | None:
     return next(_iter_documents(location), None)
 
 
+def _require_complete_files(location: Location, documents: list[Path]) -> None:
+    """An annotation file that ends before its lists does not look like one, and its split would be lost."""
+    document_names = {file.name for file in documents}
+    for file in sorted(set(location.list_files(".json")).difference(documents)):
+        may_be_document = file.name in document_names or find_split_in_path(file.name)
+        if may_be_document and not matches_content(file, rb"[}\]]\s*\Z"):
+            location.skip_unmatched(f"{file} is empty or truncated", "truncated JSON files")
+
+
 def _select_documents(location: Location) -> list[Path]:
     files = list(_iter_documents(location))
+    _require_complete_files(location, files)
     instances = [file for file in files if not file.name.startswith((KEYPOINT_PREFIX, *OTHER_PREFIXES))]
     splits = {find_split_in_path(file.name) for file in instances}
     keypoints = [
@@ -109,7 +119,9 @@ def _parse_box(record: dict[str, Any], label: str) -> Annotation:
     return rotate_box(box, float(attributes.get("rotation") or 0)) if isinstance(attributes, dict) else box
 
 
-def _read_images(file: Path, document: dict[str, Any], index: ImageIndex) -> list[AnnotatedImage]:
+def _read_images(
+    file: Path, file_split: str | None, document: dict[str, Any], index: ImageIndex
+) -> list[AnnotatedImage]:
     location = index.location
     annotation_name = location.get_name(file)
     records = document["images"]
@@ -120,7 +132,6 @@ def _read_images(file: Path, document: dict[str, Any], index: ImageIndex) -> lis
         message = f"none of the images of {file}, such as {records[0]['file_name']}, is in {location.root}"
         location.skip_unmatched(message, "annotation files without images")
         return []
-    file_split = find_split_in_path(annotation_name)
     directory_splits = list(map(find_split_directory, names))
     # One directory named train may hold all images of a file that is no split.
     has_directory_splits = (
@@ -153,12 +164,13 @@ def read_dataset(location: Location) -> Dataset | None:
     images = []
     headers = {}
     class_names: dict[str, None] = {}
-    for file in files:
+    file_splits = find_file_splits(list(map(location.get_name, files)))
+    for file, file_split in zip(files, file_splits, strict=True):
         with report_malformed(file, "COCO JSON"):
             document = json.loads(read_text(file))
             if "categories" not in document:
                 raise InputError(f"{file} has no categories, so it holds no boxes; name COCO's instances file")
-            images += _read_images(file, document, index)
+            images += _read_images(file, file_split, document, index)
             class_names |= dict.fromkeys(_list_class_names(document))
             headers[location.get_name(file)] = json.loads(json.dumps(document | {"images": [], "annotations": []}))
     name_counts = Counter(image.name for image in images)
@@ -191,11 +203,10 @@ class _DocumentWriter:
         self.document[section].append(record)
         return record["id"]
 
-    def add_image(self, image: AnnotatedImage) -> None:
+    def add_image(self, image: AnnotatedImage, file_name: str) -> None:
         width, height = image.size or (0, 0)
         record = json.loads(image.record) if image.record else {"file_name": "", "width": width, "height": height}
-        depth = str(record["file_name"]).replace("\\", "/").removeprefix("./").count("/") + 1
-        image_id = self._append_record("images", record | {"file_name": "/".join(image.name.split("/")[-depth:])})
+        image_id = self._append_record("images", record | {"file_name": file_name})
         for box in image.boxes:
             if box.label not in self.category_ids:
                 self.category_ids[box.label] = self._append_record("categories", {"name": box.label})
@@ -211,16 +222,31 @@ def _format_box(region: Region, width: float, height: float) -> dict[str, Any]:
     return {"bbox": bbox, "area": bbox[2] * bbox[3], "iscrowd": 0}
 
 
+def _list_file_names(images: list[AnnotatedImage]) -> list[str]:
+    """The `file_name` of each image of one file: as deep as in the source, and deeper if their bases differ."""
+    bases = []
+    for image in images:
+        stated_name = str(json.loads(image.record)["file_name"]) if image.record else ""
+        depth = stated_name.replace("\\", "/").removeprefix("./").count("/") + 1
+        bases.append(image.name.split("/")[:-depth])
+    base_length = count_common_parts(bases)
+    return ["/".join(image.name.split("/")[base_length:]) for image in images]
+
+
 def write_dataset(request: WriteRequest) -> WriteResult:
     layout = request.dataset.layout
     writers = {name: _DocumentWriter(header) for name, header in layout.get("sidecars", {}).items()}
     categories = [{"id": number, "name": name} for number, name in enumerate(layout["class_names"], 1)]
     written = write_images(request, "{}")
+    images_by_file = defaultdict(list)
     for image in written.images:
         name = image.annotation_file or f"{posixpath.dirname(image.name)}/_annotations.coco.json"
+        images_by_file[name].append(image)
+    for name, images in images_by_file.items():
         if name not in writers:
             writers[name] = _DocumentWriter({"info": {}, "images": [], "annotations": [], "categories": categories})
-        writers[name].add_image(image)
+        for image, file_name in zip(images, _list_file_names(images), strict=True):
+            writers[name].add_image(image, file_name)
     for name, writer in writers.items():
         write_text(request.directory, name, json.dumps(writer.document))
     return written.result

@@ -70,6 +70,11 @@ def _serialize(element: Element) -> str:
     return ElementTree.tostring(element, "unicode")
 
 
+def _list_words(directory: PurePosixPath) -> set[str]:
+    """The names in `directory`, and their words: train_images fits train_annotations."""
+    return {*directory.parts, *re.split(r"[-_ /]", str(directory))}
+
+
 def _find_image(annotation_name: str, root: Element, by_stem: dict[str, list[str]], location: Location) -> str:
     """By the annotation's own stem, since `filename` goes stale when files are renamed; else by `filename`."""
     path = PurePosixPath(annotation_name)
@@ -90,7 +95,7 @@ def _find_image(annotation_name: str, root: Element, by_stem: dict[str, list[str
         image = PurePosixPath(name)
         return (
             image.parent == path.parent or not is_auxiliary_name(str(image.parent)),
-            len(set(image.parent.parts) & set(path.parent.parts)),
+            len(_list_words(image.parent) & _list_words(path.parent)),
             image.stem in stems,
             image.name == file_name,
             not IMAGE_DIRECTORY_NAMES.isdisjoint(name.lower().split("/")),
@@ -138,6 +143,11 @@ def read_dataset(location: Location) -> Dataset | None:
     by_stem = defaultdict(list)
     for name in list_candidate_images(location):
         by_stem[normalize_file_name(PurePosixPath(name).stem)].append(name)
+    directories = {posixpath.dirname(name) for name in roots}
+    for file in files:
+        name = location.get_name(file)
+        if name not in roots and posixpath.dirname(name) in directories and normalize_file_name(file.stem) in by_stem:
+            location.skip_unmatched(f"{file} is empty or is not Pascal VOC XML", "images with an unreadable annotation")
     lists = read_lists(location)
     images: dict[str, AnnotatedImage] = {}
     for annotation_name, split in assign_splits(lists, list(roots), location).items():
@@ -145,9 +155,8 @@ def read_dataset(location: Location) -> Dataset | None:
         if name in images:
             raise InputError(f"both {images[name].annotation_file} and {annotation_name} annotate {name}; remove one")
         with report_malformed(location.root / annotation_name, "Pascal VOC XML"):
-            images[name] = _read_image(
-                roots[annotation_name], name, split or find_split_directory(name), annotation_name
-            )
+            directory_split = find_split_directory(name) or find_split_directory(annotation_name)
+            images[name] = _read_image(roots[annotation_name], name, split or directory_split, annotation_name)
     location.skipped["images without an annotation in the dataset"] += len(set(location.image_names) - images.keys())
     normalized, frame = normalize_images(list(images.values()), location)
     class_names = sorted({box.label for image in normalized for box in image.boxes if box.label})
@@ -208,6 +217,4 @@ def write_dataset(request: WriteRequest) -> WriteResult:
     for name, lines in update_lists(request.dataset.layout.get("lists"), splits).items():
         write_text(request.directory, name, "".join(f"{line}\n" for line in lines))
     tolerances = 2 * np.array(written.result.tolerances)  # a box under two pixels wide is widened
-    return replace(
-        written.result, tolerances=tolerances.tolist(), options=written.result.options | {"include_unlisted": True}
-    )
+    return replace(written.result, tolerances=tolerances.tolist())

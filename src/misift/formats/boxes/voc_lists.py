@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
+import pandas as pd
+
 from misift.formats.boxes.annotations import resolve_splits
 from misift.formats.location import Location
 from misift.formats.output_files import escape_file_name
 from misift.formats.text import read_text
-from misift.schema.splits import is_split_name
+from misift.schema.splits import classify_splits, is_split_name
 from misift.storage.file_types import IMAGE_SUFFIXES, normalize_file_name
 
 FLAG_PATTERN = r"(\s+-?\d+){1,2}\s*$"  # follows each name in a class's list
@@ -98,27 +100,41 @@ def assign_splits(lists: Lists, annotation_names: list[str], location: Location)
     return {name: splits.get(name) for name in annotation_names}
 
 
+def _may_list(list_name: str, split: str | None, used_splits: set[str]) -> bool:
+    """Whether a list may hold an image of `split`. After appending, a line may name another version's image."""
+    stem = PurePosixPath(list_name).stem
+    if stem in used_splits and split not in (None, stem) and "trainval" not in stem.lower():
+        return False
+    if not is_split_name(stem):
+        return True
+    list_role, image_role = classify_splits(pd.Series([stem, split], dtype="str"))
+    return list_role == image_role or ("test" not in (list_role, image_role) and split is not None)
+
+
 def update_lists(lists: Lists | None, splits: dict[str, str | None]) -> Lists:
     """`lists` for an export with the `splits` by annotation file. A converted dataset has None."""
     index = EntryIndex(splits)
-    used_splits = {split for split in splits.values() if split and "trainval" not in split.lower()}
+    used_splits = set(filter(None, splits.values()))
     updated: Lists = {}
-    listed = set()
+    memberships = defaultdict(set)
     for list_name, lines in (lists or {}).items():
         list_split = _find_list_split(list_name, lines)
+        allowed_splits = {split for split in (None, *used_splits) if _may_list(list_name, split, used_splits)}
         updated[list_name] = []
         for line in dict.fromkeys(lines):
             name = index.find_annotation(list_name, line)
-            is_other_split = name and list_split in used_splits and splits[name] not in (None, list_split)
-            if name and not is_other_split:
+            if name and splits[name] in allowed_splits:
                 updated[list_name].append(line)
-                listed.add((name, list_split))
-    has_splits = any(splits.values())
-    for name, split in splits.items():  # converted or renamed images are in no list yet
+                memberships[name].update(filter(None, [list_split]))
+    if lists == {} or not (used_splits or any(memberships.values())):
+        return updated
+    for name, split in splits.items():  # converted, renamed or unlisted images are in no list yet
+        if split in memberships[name] or (split is None and memberships[name]):
+            continue
         prefix, entry = _split_annotation_name(name)
-        if lists is None and has_splits:
-            split = split or "train"
-        list_name = f"{prefix}ImageSets/Main/{escape_file_name(split or '')}.txt"
-        if split and (name, split) not in listed and (lists is None or lists):
-            updated.setdefault(list_name, []).append(entry)
+        list_split = split or "train"
+        updated.setdefault(f"{prefix}ImageSets/Main/{escape_file_name(list_split)}.txt", []).append(entry)
+        combined_name = f"{prefix}ImageSets/Main/trainval.txt"
+        if list_split in ("train", "val") and combined_name in updated and "trainval" not in memberships[name]:
+            updated[combined_name].append(entry)
     return updated

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -18,6 +19,7 @@ from misift.formats.boxes.yolo_description import (
     DARKNET_SUFFIX,
     YAML_SUFFIXES,
     Description,
+    describe_lists,
     find_description,
     format_yaml,
 )
@@ -31,7 +33,7 @@ from misift.formats.boxes.yolo_labels import (
     name_label_file,
 )
 from misift.formats.boxes.yolo_splits import describe_splits, locate_splits
-from misift.formats.directories import has_class_directories
+from misift.formats.directories import has_class_directories, list_samples
 from misift.formats.location import Location
 from misift.formats.output_files import write_text
 from misift.formats.text import map_files, matches_content, read_text
@@ -54,19 +56,47 @@ def _find_class_file(location: Location, description: Description | None) -> Pat
     return min(files, key=lambda file: len(file.parts), default=None)
 
 
+def _read_class_file(location: Location, class_file: Path) -> list[str]:
+    """The longest list among the files of this name, since labelImg adds classes to one in each directory."""
+    lists = {
+        file: [name.strip() for name in read_text(file).strip().split("\n")]
+        for file in {class_file, *location.files}
+        if file.name == class_file.name
+    }
+    longest = max(sorted(lists), key=lambda file: len(lists[file]))
+    for file, names in sorted(lists.items()):
+        if any(names) and names != lists[longest][: len(names)]:
+            raise InputError(f"{longest} and {file} list different classes; name the directory of one as the source")
+    return lists[longest]
+
+
+def _is_class_tree(location: Location, description: Description) -> bool:
+    """Whether the description only names the class directories of a classification dataset."""
+    if not has_class_directories(location):
+        return False
+    return set(list_samples(location)["label"].dropna()) <= set(description.names.values())
+
+
 def find_annotations(location: Location) -> Path | None:
     description = find_description(location)
-    if description and (description.entries or not location.path.is_dir()):
+    if description and not location.path.is_dir():
         return description.file
     text_files = _list_text_files(location) if location.images else {}
     matched = set(match_label_files(location.image_names, list(text_files)).values()) if text_files else set()
+    if description and description.entries and (matched or not _is_class_tree(location, description)):
+        return description.file
     if matched and (description or _find_class_file(location, None)):
         return text_files[min(matched)]
-    names = [name for name in text_files if name in matched or "labels" in name.lower().split("/")]
+    image_stems = {image.stem for image in location.images}
+    names = [
+        name
+        for name, file in text_files.items()
+        if name in matched or file.stem in image_stems or "labels" in name.lower().split("/")
+    ]
     probed = (text_files[name] for name in names[:: 1 + len(names) // MAX_PROBED_LABEL_FILES])
     file = next((file for file in probed if matches_content(file, LINE_PATTERN)), None)
     if file and "labels" not in location.get_name(file).lower().split("/") and has_class_directories(location):
-        if len(matched) < len(location.images) / 2:
+        if len(names) < len(location.images) / 2:
             return None  # a few annotated images in a classification dataset
         raise InputError(
             f"{file} holds boxes, and its directory may name a class; pass --source-format yolo or folders"
@@ -74,10 +104,10 @@ def find_annotations(location: Location) -> Path | None:
     return file
 
 
-def _read_class_names(description: Description | None, class_file: Path | None) -> dict[int, str]:
+def _read_class_names(location: Location, description: Description | None, class_file: Path | None) -> dict[int, str]:
     names = description.names if description else {}
     if not names and class_file:
-        names = dict(enumerate(name.strip() for name in read_text(class_file).strip().split("\n")))
+        names = dict(enumerate(_read_class_file(location, class_file)))
     return dict(zip(names, disambiguate_class_names(list(names.values())), strict=True))
 
 
@@ -128,24 +158,39 @@ def _require_matched_labels(
             f"{orphans[0]} is the label file of no image", "label files without an image", len(orphans)
         )
     roles = classify_splits(pd.Series(list(splits.values()), dtype="str"))
-    for role in sorted(set(roles) - {"test"}):  # a test split is often published without labels
-        names = [name for name, image_role in zip(splits, roles, strict=True) if image_role == role]
+    parts = defaultdict(list)
+    for name, role in zip(splits, roles, strict=True):
+        if role != "test":  # a test split is often published without labels
+            parts[role, _find_label_root(name_label_file(name, re.IGNORECASE))].append(name)
+    for (role, _), names in sorted(parts.items()):
         if label_names.keys().isdisjoint(names):
             expected_path = location.root / name_label_file(names[0])
             location.skip_unmatched(
-                f"no {role} image has a label file, such as {expected_path}", "splits without label files"
+                f"no {role} image has a label file in {expected_path.parent}, such as {expected_path.name}",
+                "splits without label files",
             )
+
+
+def _find_home(description: Description, location: Location) -> Path:
+    """The description's directory, unless its class file is not below that: Darknet's paths start above cfg."""
+    directory = description.file.parent
+    if description.names_file and location.path.is_dir():
+        class_file = _find_class_file(location, description)
+        if class_file and not class_file.is_relative_to(directory):
+            return location.root
+    return directory
 
 
 def read_dataset(location: Location) -> Dataset | None:
     description = find_description(location)
     members: dict[str, set[str]] = {}
     if description:
-        location = location.open_directory(description.file.parent)
+        location = location.open_directory(_find_home(description, location))
     class_file = _find_class_file(location, description)
     sidecars = {file: location.get_name(file) for file in (description and description.file, class_file) if file}
-    if description and description.entries:
-        location, members = locate_splits(description, location)
+    split_description = description if description and description.entries else describe_lists(location)
+    if split_description:
+        location, members = locate_splits(split_description, location)
     text_files = _list_text_files(location)
     label_names = match_label_files(location.image_names, list(text_files))
     splits = _select_images(location, members, label_names)
@@ -153,7 +198,7 @@ def read_dataset(location: Location) -> Dataset | None:
         return None
     _require_matched_labels(location, splits, label_names, text_files, is_listed=bool(members))
 
-    names = _read_class_names(description, class_file)
+    names = _read_class_names(location, description, class_file)
     encoding = location.source.box_encoding
     class_count = description.class_count if description else None
     parser = LineParser(names, class_count, description.keypoint_value_count if description else None, encoding)

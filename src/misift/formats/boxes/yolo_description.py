@@ -16,6 +16,8 @@ from misift.formats.text import matches_content, read_text, report_malformed
 SPLIT_KEYS = {"train": "train", "val": "val", "validation": "val", "valid": "val", "minival": "val", "test": "test"}
 YAML_SUFFIXES = (".yaml", ".yml")
 DARKNET_SUFFIX = ".data"
+LIST_PATTERN = rb"(?i)\A.*\.(jpe?g|png|bmp|webp|tiff?)[ \t]*(\r?\n|\Z)"
+NULL_VALUES = ("", "null", "Null", "NULL", "~", "None")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,15 @@ class Description:
     base: str | None  # the directory that the entries are relative to
     entries: dict[str, list[str]]  # by split
     keypoint_value_count: int | None
+
+
+def _normalize_key(key: str) -> str:
+    return key.lower() if key.lower() in SPLIT_KEYS else key
+
+
+def _is_custom_split(key: str, value: object) -> bool:
+    """CVAT names a split and its list after a subset, whatever that is called."""
+    return key not in ("names", *SPLIT_KEYS) and isinstance(value, str) and value.endswith(f"{key}.txt")
 
 
 def _load_fields(file: Path) -> dict[str, Any] | None:
@@ -41,17 +52,18 @@ def _load_fields(file: Path) -> dict[str, Any] | None:
     fields = yaml.load(read_text(file), yaml.BaseLoader)
     if not isinstance(fields, dict):
         return None
+    fields = {_normalize_key(key): value for key, value in fields.items() if value not in NULL_VALUES}
     has_names = isinstance(fields.get("names"), list | dict)
     return fields if has_names or ("nc" in fields and not fields.keys().isdisjoint(SPLIT_KEYS)) else None
 
 
 def _list_values(value: str | list[str]) -> list[str]:
     values = value if isinstance(value, list) else [value]
-    return [text.strip() for text in values if text.strip() not in ("", "null", "~", "None")]
+    return [text.strip() for text in values if text.strip() not in NULL_VALUES]
 
 
 def _read_description(file: Path) -> Description | None:
-    with report_malformed(file, "a description of a YOLO dataset", yaml.YAMLError):
+    with report_malformed(file, "YAML of a YOLO dataset", yaml.YAMLError):
         fields = _load_fields(file)
         if fields is None:
             return None
@@ -62,6 +74,7 @@ def _read_description(file: Path) -> Description | None:
         for key, split in SPLIT_KEYS.items():
             if split not in entries and (values := _list_values(fields.get(key, []))):
                 entries[split] = values
+        entries |= {key: [value] for key, value in fields.items() if _is_custom_split(key, value)}
         keypoint_shape = fields.get("kpt_shape")
         return Description(
             file,
@@ -87,6 +100,13 @@ def find_description(location: Location) -> Description | None:
     return None
 
 
+def describe_lists(location: Location) -> Description | None:
+    """The description that lists of images such as train.txt and val.txt imply, in a source without one."""
+    lists = [file for file in location.list_top_level({".txt"}) if file.stem.lower() in SPLIT_KEYS]
+    entries = {SPLIT_KEYS[file.stem.lower()]: [file.name] for file in lists if matches_content(file, LIST_PATTERN)}
+    return Description(lists[0], {}, None, None, None, entries, None) if entries else None
+
+
 def format_yaml(text: str, entries: dict[str, Any], class_names: list[str]) -> str:
     """The description `text` with new splits and names. No path in it may lead back to the source."""
     # Nodes keep each value's spelling and type, even those that PyYAML cannot construct, such as =.
@@ -97,5 +117,8 @@ def format_yaml(text: str, entries: dict[str, Any], class_names: list[str]) -> s
     if "nc" in nodes:
         fields["nc"] = len(class_names)
     document = yaml.compose(yaml.safe_dump(fields, allow_unicode=True, sort_keys=False), yaml.SafeLoader)
-    document.value += [pair for key, pair in nodes.items() if key not in ("path", "download", *SPLIT_KEYS, *fields)]
+    replaced_keys = {"path", "download", *SPLIT_KEYS, *fields}
+    for key, (key_node, value_node) in nodes.items():
+        if _normalize_key(key) not in replaced_keys and not _is_custom_split(key, value_node.value):
+            document.value.append((key_node, value_node))
     return yaml.serialize(document, allow_unicode=True)

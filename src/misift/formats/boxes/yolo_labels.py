@@ -28,13 +28,14 @@ def name_label_file(image_name: str, flags: int = 0) -> str:
 
 
 def _list_label_names(image_name: str) -> list[str]:
-    """Where Ultralytics, labelImg and Darknet look."""
+    """Where Ultralytics, labelImg and Darknet look, and in `annotations` beside `images`."""
     beside = posixpath.splitext(image_name)[0] + ".txt"
     return [
         name_label_file(image_name),
         beside,
         name_label_file(image_name, re.IGNORECASE),
         beside.replace("JPEGImages/", "labels/"),
+        re.sub(r"^(.*/)?images/", r"\1annotations/", beside),
     ]
 
 

@@ -32,12 +32,23 @@ def _iter_endings(text: str) -> Iterator[str]:
             yield "/".join(parts[start:])
 
 
-def _resolve_path(text: str, directories: Sequence[Path], base: Path) -> Path | None:
-    """What `text` names: from one of `directories` within `base`, else by its ending, else outside `base`."""
-    literal = [_join_path(directory, text) for directory in directories]
-    inside = (path for path in literal if path.is_relative_to(base))
-    endings = (base / ending for ending in _iter_endings(text))
-    return next((path for path in chain(inside, endings, literal) if path.exists()), None)
+def _resolve_path(text: str, directories: Sequence[Path], base: Path, description_name: str) -> Path | None:
+    """What `text` names from one of `directories`, or else its ending within `base`.
+
+    The ending comes first if `text` leads into another copy of the dataset, which has a description of the same name.
+    """
+    literal_paths = sorted(
+        (_join_path(directory, text) for directory in directories), key=lambda path: not path.is_relative_to(base)
+    )
+    literal = next((path for path in literal_paths if path.exists()), None)
+    if literal and literal.is_relative_to(base):
+        return literal
+    ending = next((ending for ending in _iter_endings(text) if (base / ending).exists()), None)
+    if ending is None:
+        return literal
+    if literal is None or (literal.parents[ending.count("/")] / description_name).exists():
+        return base / ending
+    return literal
 
 
 def _select_base(description: Description, home: Path) -> Path:
@@ -50,14 +61,15 @@ def _select_base(description: Description, home: Path) -> Path:
     above = [_join_path(ancestor, description.base) for ancestor in home.parents]
     candidates = [*inside, home, declared] if is_absolute else [declared, *inside, home, *above]
     entry = next(iter(description.entries.values()))[0]
-    return next((base for base in candidates if base.is_dir() and _resolve_path(entry, [base], base)), home)
+    bases = (base for base in candidates if base.is_dir() and _resolve_path(entry, [base], base, description.file.name))
+    return next(bases, home)
 
 
-def _read_list(file: Path, base: Path, location: Location) -> list[Path]:
+def _read_list(file: Path, base: Path, description_name: str, location: Location) -> list[Path]:
     paths = []
     for line in filter(None, map(str.strip, read_text(file).split("\n"))):
         directories = [file.parent, base] if line.startswith("./") else [base, file.parent]
-        path = _resolve_path(line, directories, base)
+        path = _resolve_path(line, directories, base, description_name)
         if path is None:
             location.skip_unmatched(f"{file} lists {line}, which does not exist", "list entries without an image")
         else:
@@ -83,9 +95,12 @@ def locate_splits(description: Description, location: Location) -> tuple[Locatio
     """The dataset's root, and the names of each split's images. `location` is the description's directory."""
     base = _select_base(description, location.root)
     paths: dict[str, list[Path]] = {split: [] for split in description.entries}
+    existing_splits = set()
     for split, entries in description.entries.items():
         for entry in entries:
-            path = _resolve_path(entry, [base], base)
+            path = _resolve_path(entry, [base], base, description.file.name)
+            if path is not None:
+                existing_splits.add(split)
             if path is None and split == "test":  # Ultralytics requires only the other two
                 location.skipped[f"test splits that {description.file.name} names but that do not exist"] += 1
             elif path is None:
@@ -94,12 +109,17 @@ def locate_splits(description: Description, location: Location) -> tuple[Locatio
             elif path.is_dir() or is_image_file(path):
                 paths[split].append(path)
             else:
-                paths[split] += _read_list(path, base, location)
+                paths[split] += _read_list(path, base, description.file.name, location)
     location = _open_root(location, chain.from_iterable(paths.values()))
     members = {}
     for split, split_paths in paths.items():
         listed = set(map(location.get_name, split_paths))
         members[split] = {name for name in location.image_names if not listed.isdisjoint(list_ancestors(name))}
+        if not members[split] and split != "test" and split in existing_splits:
+            message = (
+                f"{description.file} has {description.entries[split][0]} as its {split} split, which holds no image"
+            )
+            location.skip_unmatched(message, "splits without images")
     return location, members
 
 
