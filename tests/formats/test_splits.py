@@ -73,7 +73,7 @@ LAYOUTS = {
     "yolo lists alone": (
         FLAT_IMAGES
         | list_labels("labels/a.txt labels/b.txt")
-        | {"train.txt": "./images/a.jpg", "val.txt": "./images/b.jpg"},
+        | {"train.txt": "./images/a.jpg", "val.txt": "./images/b.jpg\r"},
         "0|train 0|val",
     ),
     "yolo labels in annotations": (
@@ -138,6 +138,10 @@ REFUSALS = {
     "list different classes": list_images("train/a.jpg val/c.jpg")
     | list_labels("train/a.txt val/c.txt")
     | {"train/classes.txt": "cat\ndog\n", "val/classes.txt": "dog\ncat\n"},
+    "val.txt as its val split": FLAT_IMAGES
+    | list_labels("labels/a.txt labels/b.txt")
+    | {"train.txt": "./images/a.jpg", "val.txt": ""},
+    "has the name null": FLAT_IMAGES | {"train.json": format_coco("a.jpg").replace('"cat"', "null")},
     "b.xml is empty": build_voc() | {"Annotations/b.xml": ""},
     "val.json is empty": FLAT_IMAGES | {"train.json": format_coco("a.jpg"), "val.json": ""},
     "declares the split test": {

@@ -83,6 +83,8 @@ def _find_roots(categories: list[dict[str, Any]]) -> set[Any]:
 
 def _name_categories(document: dict[str, Any]) -> dict[Any, str]:
     categories = document["categories"]
+    if any(category["name"] is None for category in categories):
+        raise ValueError("a category has the name null")
     roots = _find_roots(categories)
     names = disambiguate_class_names([str(category["name"]) for category in categories])
     counts = Counter(str(category["name"]) for category in categories if category["id"] not in roots)

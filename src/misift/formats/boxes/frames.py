@@ -29,9 +29,9 @@ UPRIGHT_TRANSFORMS: dict[int, Callable[[Any, Any], tuple[Any, Any]]] = {
 
 
 def parse_size(width: Any, height: Any) -> tuple[float, float] | None:
-    """None if either is missing or zero."""
+    """None if either is missing, zero or infinite."""
     size = float(width or 0), float(height or 0)
-    return size if min(size) > 0 else None
+    return size if all(0 < side < np.inf for side in size) else None
 
 
 def _read_header(path: Path) -> ImageHeader | None:

@@ -116,7 +116,7 @@ def update_lists(lists: Lists | None, splits: dict[str, str | None]) -> Lists:
     index = EntryIndex(splits)
     used_splits = set(filter(None, splits.values()))
     updated: Lists = {}
-    memberships = defaultdict(set)
+    memberships: dict[str, set[str]] = defaultdict(set)
     for list_name, lines in (lists or {}).items():
         list_split = _find_list_split(list_name, lines)
         allowed_splits = {split for split in (None, *used_splits) if _may_list(list_name, split, used_splits)}

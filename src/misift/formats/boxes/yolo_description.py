@@ -16,7 +16,7 @@ from misift.formats.text import matches_content, read_text, report_malformed
 SPLIT_KEYS = {"train": "train", "val": "val", "validation": "val", "valid": "val", "minival": "val", "test": "test"}
 YAML_SUFFIXES = (".yaml", ".yml")
 DARKNET_SUFFIX = ".data"
-LIST_PATTERN = rb"(?i)\A.*\.(jpe?g|png|bmp|webp|tiff?)[ \t]*(\r?\n|\Z)"
+LIST_PATTERN = rb"(?i)\A.*\.(jpe?g|png|bmp|webp|tiff?)[ \t]*([\r\n]|\Z)"
 NULL_VALUES = ("", "null", "Null", "NULL", "~", "None")
 
 
@@ -103,8 +103,10 @@ def find_description(location: Location) -> Description | None:
 def describe_lists(location: Location) -> Description | None:
     """The description that lists of images such as train.txt and val.txt imply, in a source without one."""
     lists = [file for file in location.list_top_level({".txt"}) if file.stem.lower() in SPLIT_KEYS]
-    entries = {SPLIT_KEYS[file.stem.lower()]: [file.name] for file in lists if matches_content(file, LIST_PATTERN)}
-    return Description(lists[0], {}, None, None, None, entries, None) if entries else None
+    if not any(matches_content(file, LIST_PATTERN) for file in lists):
+        return None
+    entries = {SPLIT_KEYS[file.stem.lower()]: [file.name] for file in lists}
+    return Description(lists[0], {}, None, None, None, entries, None)
 
 
 def format_yaml(text: str, entries: dict[str, Any], class_names: list[str]) -> str:
