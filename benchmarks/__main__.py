@@ -9,6 +9,7 @@ from benchmarks import (
     commands,
     effort,
     gpu,
+    grid,
     image_checks,
     interfaces,
     photo_quality,
@@ -23,6 +24,8 @@ from misift.system.device import get_device
 SECTIONS = {
     "photo-quality": photo_quality.measure_photo_quality,
     "annotators": quality.measure_annotator_noise,
+    "grid": grid.measure_grid,
+    "worst-cells": grid.measure_worst_cells,
     "image-checks": image_checks.measure_image_checks,
     "boxes": boxes.measure_boxes,
     "review": review.measure_review_effort,

@@ -1,0 +1,111 @@
+"""Datasets with known label errors, made from embeddings and true labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from sklearn.cluster import KMeans
+
+from misift.synthetic.noise import flip_labels, sample_row_mask
+
+NOISE_KINDS = ("none", "uniform", "nearest", "one-way", "large-into-small", "ambiguous-first")
+MIN_CLASS_SIZE = 3  # however unequal the classes are made
+MIN_MEAN_CLASS_SIZE = 10  # a small dataset has fewer classes
+HELD_OUT_FRACTION = 0.2
+SUBGROUP_COUNT = 4
+RIDGE_PENALTY = 0.05  # times the mean eigenvalue
+PERCEPTION_NOISE = 0.15  # the deviation of the class scores that a simulated annotator sees
+
+
+@dataclass(frozen=True)
+class Scenario:
+    embeddings: np.ndarray
+    true_labels: np.ndarray
+    labels: np.ndarray
+    splits: np.ndarray
+
+    @property
+    def is_wrong(self) -> np.ndarray:
+        return self.labels != self.true_labels
+
+
+def select_rows(labels: np.ndarray, row_count: int | None, imbalance: float, rng: np.random.Generator) -> np.ndarray:
+    """About `row_count` rows, or all. The classes' sizes fall by the further factor `imbalance` from first to last."""
+    classes = rng.permutation(np.unique(labels))
+    if row_count:
+        classes = classes[: max(2, row_count // MIN_MEAN_CLASS_SIZE)]
+    members = [rng.permutation(np.flatnonzero(labels == label)) for label in classes]
+    if imbalance > 1:
+        members.sort(key=len, reverse=True)
+        sizes = np.geomspace(len(members[0]), len(members[0]) / imbalance, len(members))
+    else:
+        sizes = np.array(list(map(len, members)), float)
+    sizes *= min(1, (row_count or np.inf) / sizes.sum())
+    selected = [rows[: max(MIN_CLASS_SIZE, round(size))] for rows, size in zip(members, sizes, strict=True)]
+    return np.sort(np.concatenate(selected))
+
+
+def _find_nearest_classes(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    means = np.stack([points[labels == label].mean(axis=0) for label in range(labels.max() + 1)])
+    return np.argsort(cdist(means, means), axis=1)[:, 1]
+
+
+def _score_classes(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Leave-one-out predictions of a ridge regression on the true labels, as (rows, classes)."""
+    features = np.column_stack([(points - points.mean(axis=0)) / points.std(), np.ones(len(points))])
+    gram = features.T @ features
+    gram += RIDGE_PENALTY * max(len(points), 10 * len(gram)) * np.eye(len(gram))
+    weights = np.linalg.solve(gram, features.T)
+    leverages = np.einsum("ij,ji->i", features, weights)[:, None]
+    targets = np.eye(labels.max() + 1)[labels]
+    return (features @ (weights @ targets) - leverages * targets) / (1 - leverages)
+
+
+def _flip_ambiguous(points: np.ndarray, labels: np.ndarray, rate: float, rng: np.random.Generator) -> np.ndarray:
+    scores = _score_classes(points, labels)
+    scores += rng.normal(0, PERCEPTION_NOISE, scores.shape)
+    rows = np.arange(len(labels))
+    label_scores = scores[rows, labels]
+    scores[rows, labels] = -np.inf
+    flipped = np.argsort(label_scores - scores.max(axis=1))[: round(rate * len(labels))]
+    noisy = labels.copy()
+    noisy[flipped] = scores[flipped].argmax(axis=1)
+    return noisy
+
+
+def inject_noise(
+    points: np.ndarray, labels: np.ndarray, kind: str, rate: float, rng: np.random.Generator
+) -> np.ndarray:
+    """`labels` with errors of `kind`. `points` say which classes and rows look alike.
+
+    `rate` is a fraction of all rows, but for `one-way` and `large-into-small` one of the classes that lose rows.
+    """
+    class_count = labels.max() + 1
+    if kind == "none":
+        return labels
+    if kind == "uniform":
+        return flip_labels(labels, rate, rng)
+    if kind == "ambiguous-first":
+        return _flip_ambiguous(points, labels, rate, rng)
+    targets = _find_nearest_classes(points, labels)
+    sources = np.arange(class_count)
+    source_count = max(1, class_count // 5)
+    if kind == "one-way":
+        sources = rng.permutation(class_count)[:source_count]
+    elif kind == "large-into-small":
+        by_size = np.argsort(np.bincount(labels), kind="stable")
+        sources = by_size[::-1][:source_count]
+        targets[sources] = by_size[:source_count]
+    is_flipped = sample_row_mask(len(labels), rate, rng) & np.isin(labels, sources)
+    return np.where(is_flipped, targets[labels], labels)
+
+
+def hold_out_subgroups(points: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Split names: random rows are held out, and so is one whole cluster of each of the largest classes."""
+    is_held_out = sample_row_mask(len(labels), HELD_OUT_FRACTION, rng)
+    class_sizes = np.bincount(labels)
+    for label in np.argsort(-class_sizes, kind="stable")[: max(1, len(class_sizes) // 5)]:
+        rows = np.flatnonzero(labels == label)
+        clusters = KMeans(SUBGROUP_COUNT, n_init=1, random_state=rng.integers(2**31)).fit_predict(points[rows])
+        is_held_out[rows[clusters == np.argsort(np.bincount(clusters))[1]]] = True
+    return np.where(is_held_out, "test", "train")
