@@ -13,11 +13,7 @@ stages:
       - src/misift/config.py
       - src/misift/data
       - src/misift/demo.py
-      - src/misift/encoders/__init__.py
-      - src/misift/encoders/backbone.py
-      - src/misift/encoders/factory.py
-      - src/misift/encoders/pretrained.py
-      - src/misift/encoders/vae.py
+      - src/misift/encoders
       - src/misift/errors.py
       - src/misift/formats
       - src/misift/imaging/__init__.py
@@ -35,7 +31,8 @@ stages:
       - src/misift/scoring/reference_set.py
       - src/misift/scoring/topics.py
       - src/misift/storage
-      - src/misift/synthetic
+      - src/misift/synthetic/__init__.py
+      - src/misift/synthetic/noise.py
       - src/misift/system
       - tasks/__init__.py
       - tasks/download.py
@@ -50,22 +47,20 @@ stages:
         - data/dataset.npz
         - flows/__init__.py
         - flows/auditing.py
+        - flows/class_names.py
         - flows/encoding.py
         - flows/experiment.py
         - flows/features.py
         - flows/paper.py
         - src/misift/__init__.py
-        - src/misift/auditing/__init__.py
-        - src/misift/auditing/evidence.py
-        - src/misift/auditing/planning.py
-        - src/misift/auditing/selection.py
-        - src/misift/auditing/verdicts.py
+        - src/misift/auditing
         - src/misift/checks
         - src/misift/config.py
         - src/misift/data
         - src/misift/duplicates
         - src/misift/encoders
         - src/misift/errors.py
+        - src/misift/formats
         - src/misift/imaging
         - src/misift/kinds
         - src/misift/orchestration
@@ -77,24 +72,19 @@ stages:
         - src/misift/results/__init__.py
         - src/misift/results/export_plan.py
         - src/misift/results/summary.py
-        - src/misift/schema/__init__.py
-        - src/misift/schema/embeddings.py
-        - src/misift/schema/labels.py
-        - src/misift/schema/samples.py
-        - src/misift/schema/splits.py
+        - src/misift/schema
         - src/misift/scoring
-        - src/misift/storage/__init__.py
-        - src/misift/storage/file_types.py
-        - src/misift/storage/mounts.py
-        - src/misift/storage/remote.py
-        - src/misift/synthetic
+        - src/misift/storage
+        - src/misift/synthetic/__init__.py
+        - src/misift/synthetic/noise.py
         - src/misift/system
         - tasks/__init__.py
         - tasks/audit.py
+        - tasks/class_names.py
         - tasks/duplicates.py
         - tasks/encode.py
         - tasks/experiment.py
-        - tasks/fine_tune.py
+        - tasks/load.py
       outs: ["data/scenarios/${key}"]
       metrics:
         - reports/metrics/${key}.json: { cache: false }
@@ -118,11 +108,7 @@ stages:
       - src/misift/__init__.py
       - src/misift/config.py
       - src/misift/data
-      - src/misift/encoders/__init__.py
-      - src/misift/encoders/backbone.py
-      - src/misift/encoders/factory.py
-      - src/misift/encoders/pretrained.py
-      - src/misift/encoders/vae.py
+      - src/misift/encoders
       - src/misift/errors.py
       - src/misift/imaging/__init__.py
       - src/misift/imaging/decoding.py
@@ -161,6 +147,7 @@ stages:
       - flows/__init__.py
       - flows/auditing.py
       - flows/browse.py
+      - flows/class_names.py
       - flows/clean.py
       - flows/encoding.py
       - flows/features.py
@@ -190,13 +177,14 @@ stages:
       - src/misift/scoring
       - src/misift/storage
       - src/misift/store
-      - src/misift/synthetic
+      - src/misift/synthetic/__init__.py
+      - src/misift/synthetic/noise.py
       - src/misift/system
       - tasks/__init__.py
       - tasks/audit.py
+      - tasks/class_names.py
       - tasks/duplicates.py
       - tasks/encode.py
-      - tasks/fine_tune.py
       - tasks/load.py
       - tasks/report.py
       - tasks/store.py

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from benchmarks import (
     boxes,
+    class_names,
     commands,
-    effort,
     gpu,
     grid,
     image_checks,
@@ -24,13 +24,14 @@ from misift.system.device import get_device
 SECTIONS = {
     "photo-quality": photo_quality.measure_photo_quality,
     "annotators": quality.measure_annotator_noise,
+    "class-names": class_names.measure_class_names,
     "grid": grid.measure_grid,
     "worst-cells": grid.measure_worst_cells,
+    "calibration": grid.measure_calibration,
     "image-checks": image_checks.measure_image_checks,
     "boxes": boxes.measure_boxes,
     "review": review.measure_review_effort,
     "browser": review.measure_browser,
-    "thorough": effort.measure_thorough_effort,
     "gpu": gpu.measure_gpu,
     "quality": quality.measure_injected_noise,
     "false-positives": quality.measure_false_positives,
@@ -55,7 +56,7 @@ if __name__ == "__main__":
     if not arguments.data or set(arguments.sections) - set(SECTIONS):
         parser.error(f"give --data or set MISIFT_BENCH_DATA, and choose among {', '.join(SECTIONS)}")
     os.environ["MISIFT_BENCH_DATA"] = str(Path(arguments.data).resolve())
-    default_sections = [name for name in SECTIONS if name not in ("thorough", "gpu") or get_device() != "cpu"]
+    default_sections = [name for name in SECTIONS if name != "gpu" or get_device() != "cpu"]
     for name in arguments.sections or default_sections:
         table = format_markdown_table(SECTIONS[name]())
         print(table, flush=True)

@@ -22,6 +22,7 @@ from misift.system.parallel import split_range
 
 DEBIAN_FASHION_MNIST = "/usr/share/datasets/fashion-mnist"
 PHOTO_SETS = {"plantdoc": "PlantDoc", "grocery": "Grocery", "clothing": "Clothing", "elpv": "ELPV"}
+DIRECTORY_SETS = ("mnist", "bccd", "voc100")
 CIFAR_LABEL_SETS = ("aggregate", "random1", "worst")
 ENCODERS = {
     "default": EncoderConfig(),
@@ -35,13 +36,13 @@ ENCODERS = {
 def locate_dataset(name: str) -> Path:
     if name == "fashion":
         return Path(os.environ.get("MISIFT_FASHION_MNIST_DIR", DEBIAN_FASHION_MNIST))
-    return Path(os.environ["MISIFT_BENCH_DATA"], name if name == "mnist" else f"{name}/train.parquet")
+    return Path(os.environ["MISIFT_BENCH_DATA"], name if name in DIRECTORY_SETS else f"{name}/train.parquet")
 
 
 def load_training_set(name: str, count: int | None = None) -> Dataset:
     dataset = open_source(Source(path=locate_dataset(name), label_column="true_label" if name == "cifar10n" else None))
-    indices = np.flatnonzero(~is_held_out(dataset.annotations["split"]))[:count]
-    return Dataset(dataset.kind, dataset.annotations.iloc[indices], dataset.files.select(indices), dataset.layout)
+    indices = np.flatnonzero(~is_held_out(dataset.annotations["split"]) & dataset.annotations["label"].notna())[:count]
+    return dataset.select_rows(indices)
 
 
 @cache

@@ -1,8 +1,6 @@
-"""Wrong decisions on real photos, with the constants chosen without the dataset that they are scored on."""
+"""Wrong decisions on real photos."""
 
-from dataclasses import asdict, replace
 from itertools import product
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -14,20 +12,9 @@ import misift
 from benchmarks import peers
 from benchmarks.data import PHOTO_SETS, load_embeddings
 from benchmarks.label_noise import NOISE_KINDS, inject_label_noise
-from misift.scoring.constants import CONSTANTS
 
 SEEDS = (11, 12, 13)
 PENALTIES = (1, 10, 100)
-# The two settings to which the results are most sensitive. The shipped constants come first.
-GRID = [
-    replace(
-        CONSTANTS,
-        confusion_quadratic=CONSTANTS.confusion_quadratic * factor,
-        min_separation=CONSTANTS.min_separation + shift,
-        full_separation=CONSTANTS.full_separation + shift,
-    )
-    for factor, shift in product((1, 0.25, 4), (0, 0.04))
-]
 
 
 def _compute_accuracy(embeddings: np.ndarray, true_labels: np.ndarray, labels: np.ndarray, keep: np.ndarray) -> float:
@@ -39,8 +26,7 @@ def _compute_accuracy(embeddings: np.ndarray, true_labels: np.ndarray, labels: n
     return is_correct.mean()
 
 
-def _evaluate_case(name: str, kind: str, seed: int) -> list[dict]:
-    """One record per entry of `GRID`."""
+def _evaluate_case(name: str, kind: str, seed: int) -> dict:
     embeddings, true_labels = load_embeddings(name)
     labels = inject_label_noise(name, kind, seed)
     is_wrong = labels != true_labels
@@ -51,7 +37,7 @@ def _evaluate_case(name: str, kind: str, seed: int) -> list[dict]:
     def compute_precision(values: np.ndarray) -> float:
         return average_precision_score(is_wrong, values) if is_wrong.any() else np.nan
 
-    shared = {
+    record = {
         "name": name,
         "kind": kind,
         "nothing": is_wrong.sum(),
@@ -60,19 +46,15 @@ def _evaluate_case(name: str, kind: str, seed: int) -> list[dict]:
         "cleanlab_precision": max(map(compute_precision, scores)),
     }
     baseline = _compute_accuracy(embeddings, true_labels, labels, np.ones(len(labels), bool))
-    shared["cleanlab_gain"] = _compute_accuracy(embeddings, true_labels, labels, ~best_flags) - baseline
-    records = []
-    for index, constants in enumerate(GRID):
-        with patch.multiple(CONSTANTS, **asdict(constants)):
-            table = misift.audit(embeddings, labels)
-        keep = table["keep"].to_numpy()
-        records.append(
-            shared
-            | {"grid": index, "misift": (keep == is_wrong).sum(), "negative": ((table["mi"] < 0) != is_wrong).sum()}
-            | {"precision": compute_precision(table["p_mislabeled"].fillna(0))}
-            | {"gain": _compute_accuracy(embeddings, true_labels, labels, keep) - baseline}
-        )
-    return records
+    record["cleanlab_gain"] = _compute_accuracy(embeddings, true_labels, labels, ~best_flags) - baseline
+    table = misift.audit(embeddings, labels)
+    keep = table["keep"].to_numpy()
+    return record | {
+        "misift": (keep == is_wrong).sum(),
+        "negative": ((table["mi"] < 0) != is_wrong).sum(),
+        "precision": compute_precision(table["p_mislabeled"].fillna(0)),
+        "gain": _compute_accuracy(embeddings, true_labels, labels, keep) - baseline,
+    }
 
 
 def measure_photo_quality() -> list[dict[str, str]]:
@@ -81,18 +63,16 @@ def measure_photo_quality() -> list[dict[str, str]]:
         for name, kind in product(PHOTO_SETS, NOISE_KINDS)
         for seed in SEEDS[: 1 if kind == "none" else None]
     ]
-    records = pd.DataFrame([record for case in cases for record in _evaluate_case(*case)])
-    means = records.groupby(["name", "kind", "grid"], sort=False).mean()
+    records = pd.DataFrame([_evaluate_case(*case) for case in cases])
+    means = records.groupby(["name", "kind"], sort=False).mean()
     rows = []
     for name, kind in product(PHOTO_SETS, NOISE_KINDS):
-        selected = means["misift"].drop(name, level="name").groupby("grid").sum().idxmin()
-        result = means.loc[name, kind, selected]
+        result = means.loc[name, kind]
         rows.append(
             {
                 "Data": PHOTO_SETS[name],
                 "Noise": kind,
                 "misift": f"{result['misift']:.0f}",
-                "Shipped constants": f"{means.loc[(name, kind, 0), 'misift']:.0f}",
                 "cleanlab": f"{result['cleanlab']:.0f}",
                 "Ratio": f"{result['misift'] / result['cleanlab']:.2f}" if result["cleanlab"] else "",
                 "Flag nothing": f"{result['nothing']:.0f}",

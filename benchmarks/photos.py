@@ -71,7 +71,7 @@ def _prepare_decoding(root: Path, use_misift: bool) -> Callable[[], Any]:
 
 
 def _prepare_clean(
-    source: Path | str, directory: Path, variables: dict[str, str], has_checks: bool = True
+    source: Path | str, directory: Path, variables: dict[str, str], has_checks: bool = True, has_names: bool = False
 ) -> Callable[[], Any]:
     os.environ.update(variables, MISIFT_CACHE_DIR=f"{directory}/cache")
 
@@ -85,7 +85,7 @@ def _prepare_clean(
                 stack.enter_context(
                     patch("misift.duplicates.groups.list_candidate_pairs", lambda *inputs: np.zeros((0, 2), int))
                 )
-            return misift.clean(source, directory / "run").summary["samples"]
+            return misift.clean(source, directory / "run", ignore_class_names=not has_names).summary["samples"]
 
     return run_clean
 
@@ -129,6 +129,7 @@ def measure_photos() -> list[dict[str, str]]:
         cold = measure_function(_prepare_clean, root, directory / "cold", {})
         peer = measure_function(_prepare_script, root)
         without_checks = measure_function(_prepare_clean, root, directory / "bare", {}, False)
+        with_names = measure_function(_prepare_clean, root, directory / "names", {}, True, True)
         with serve_s3(directory) as proxy, patch.dict(os.environ, proxy.variables):
             S3FileSystem().put(str(root), f"{BUCKET}/photos", recursive=True, batch_size=1)
             proxy.latency = LATENCY_SECONDS
@@ -139,6 +140,7 @@ def measure_photos() -> list[dict[str, str]]:
     return [
         compare_to_peer("To verdicts, cold cache", cold, "timm, DataLoader, Datalab, CleanVision", peer, 0.5),
         compare_to_peer("The same", cold, "without the checks of copies and captures", without_checks, 1.25),
+        compare_to_peer("The same with class names", with_names, "without them", cold, 1.4),
         compare_to_peer("The same from S3, 50 ms per request", remote, "from disk", cold, 1.2),
         compare_to_peer("Again, after 1% changed", rerun, "cold cache", cold, 0.03),
     ]

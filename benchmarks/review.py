@@ -49,7 +49,7 @@ def _simulate_review(embeddings: np.ndarray, labels: np.ndarray, true_labels: np
     while is_wrong[reviewed_rows].sum() < RECALL * is_wrong.sum():
         if len(reviewed_rows):
             reviewed = apply_decisions(table, build_decision_table(answers.iloc[reviewed_rows].to_dict("records")))
-            rescored = rescore_samples(dataset, reviewed, embeddings, k=5, seed=0)
+            rescored = rescore_samples(dataset, reviewed, embeddings, k=5)
             scores = rescored["p_mislabeled"].fillna(0).to_numpy()
         order = np.argsort(-scores, kind="stable")
         reviewed_rows = np.append(reviewed_rows, order[~np.isin(order, reviewed_rows)][:PAGE_SIZE])

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
+from misift.synthetic.annotators import flip_smallest_margins, perceive_classes
 from misift.synthetic.noise import flip_labels, sample_row_mask
 
 NOISE_KINDS = ("none", "uniform", "nearest", "one-way", "large-into-small", "ambiguous-first")
@@ -13,7 +13,6 @@ MIN_CLASS_SIZE = 3  # however unequal the classes are made
 MIN_MEAN_CLASS_SIZE = 10  # a small dataset has fewer classes
 HELD_OUT_FRACTION = 0.2
 SUBGROUP_COUNT = 4
-RIDGE_PENALTY = 0.05  # times the mean eigenvalue
 PERCEPTION_NOISE = 0.15  # the deviation of the class scores that a simulated annotator sees
 
 
@@ -45,34 +44,6 @@ def select_rows(labels: np.ndarray, row_count: int | None, imbalance: float, rng
     return np.sort(np.concatenate(selected))
 
 
-def _find_nearest_classes(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    means = np.stack([points[labels == label].mean(axis=0) for label in range(labels.max() + 1)])
-    return np.argsort(cdist(means, means), axis=1)[:, 1]
-
-
-def _score_classes(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Leave-one-out predictions of a ridge regression on the true labels, as (rows, classes)."""
-    features = np.column_stack([(points - points.mean(axis=0)) / points.std(), np.ones(len(points))])
-    gram = features.T @ features
-    gram += RIDGE_PENALTY * max(len(points), 10 * len(gram)) * np.eye(len(gram))
-    weights = np.linalg.solve(gram, features.T)
-    leverages = np.einsum("ij,ji->i", features, weights)[:, None]
-    targets = np.eye(labels.max() + 1)[labels]
-    return (features @ (weights @ targets) - leverages * targets) / (1 - leverages)
-
-
-def _flip_ambiguous(points: np.ndarray, labels: np.ndarray, rate: float, rng: np.random.Generator) -> np.ndarray:
-    scores = _score_classes(points, labels)
-    scores += rng.normal(0, PERCEPTION_NOISE, scores.shape)
-    rows = np.arange(len(labels))
-    label_scores = scores[rows, labels]
-    scores[rows, labels] = -np.inf
-    flipped = np.argsort(label_scores - scores.max(axis=1))[: round(rate * len(labels))]
-    noisy = labels.copy()
-    noisy[flipped] = scores[flipped].argmax(axis=1)
-    return noisy
-
-
 def inject_noise(
     points: np.ndarray, labels: np.ndarray, kind: str, rate: float, rng: np.random.Generator
 ) -> np.ndarray:
@@ -85,9 +56,11 @@ def inject_noise(
         return labels
     if kind == "uniform":
         return flip_labels(labels, rate, rng)
+    perception = perceive_classes(points, labels)
     if kind == "ambiguous-first":
-        return _flip_ambiguous(points, labels, rate, rng)
-    targets = _find_nearest_classes(points, labels)
+        scores = perception.scores + rng.normal(0, PERCEPTION_NOISE, perception.scores.shape)
+        return flip_smallest_margins(labels, scores, rate)
+    targets = perception.distances.argmin(axis=1)
     sources = np.arange(class_count)
     source_count = max(1, class_count // 5)
     if kind == "one-way":

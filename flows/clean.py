@@ -9,7 +9,8 @@ from misift.auditing.verdicts import find_protected
 from misift.config import Address, CleanConfig
 from misift.encoders.factory import describe_encoder
 from misift.flows.auditing import audit_dataset
-from misift.flows.encoding import Embedder, build_encoder, fine_tune_encoder
+from misift.flows.class_names import ClassNames, read_class_names
+from misift.flows.encoding import Embedder, build_encoder
 from misift.flows.features import extract_features
 from misift.formats.sources import resolve_source
 from misift.orchestration.cluster import connect_to_cluster
@@ -37,13 +38,11 @@ def clean(source: Address, out: Path, config: CleanConfig | None = None, root: P
         validate_classes(dataset.annotations["label"], has_images=dataset.has_images)
         find_protected(dataset.annotations["label"], config.protect)  # rejects an unknown class before the costly steps
         predictions = [load_predictions(config.pred_probs, dataset)] if config.pred_probs else []
+        names = read_class_names(dataset, config)
         encoder_directory = build_encoder(dataset, config, cluster)
         encoder = describe_encoder(encoder_directory)
         features = extract_features(dataset, Embedder(encoder_directory, cluster=cluster), config)
-        audit = audit_dataset(dataset, features, config, predictions)
-        if config.effort == "thorough" and encoder["kind"] == "pretrained" and audit.table["label"].nunique() > 1:
-            predictions.append(fine_tune_encoder(dataset, audit.table, config))
-            audit = audit_dataset(dataset, features, config, predictions)
+        audit = audit_dataset(dataset, features, config, predictions, ClassNames(names, config, encoder))
         details = describe_run(resolved, config) | {"encoder": encoder, "has_predictions": bool(predictions)}
         summary = summarize_audit(audit.table, details | audit.details)
         report = render_report(audit.table, summary, dataset, features.embeddings.shards)

@@ -5,9 +5,6 @@ from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
 
-import pandas as pd
-
-from misift.auditing.planning import plan_fine_tuning
 from misift.config import EncoderConfig
 from misift.data.dataset import Dataset
 from misift.data.stages import Embeddings
@@ -16,7 +13,6 @@ from misift.encoders.factory import (
     VaeSpec,
     build_profile,
     select_encoder,
-    select_pretrained,
     select_vae_training_items,
     sort_content_ids,
 )
@@ -34,7 +30,6 @@ from misift.tasks.encode import (
     measure_shapes,
     train_vae,
 )
-from misift.tasks.fine_tune import PROBABILITIES_FILE, fine_tune
 
 
 def build_encoder(dataset: Dataset, config: EncoderConfig, cluster: Cluster | None = None) -> Path | None:
@@ -68,12 +63,3 @@ class Embedder:
             for items, future in zip(track_progress(batches, "Embedding images"), futures, strict=False)
         ]
         return read_shards([*new_shards, *shards], dataset.annotations["content_id"])
-
-
-def fine_tune_encoder(dataset: Dataset, table: pd.DataFrame, config: EncoderConfig) -> pd.DataFrame:
-    """Out-of-sample class probabilities for the readable samples, from training on those that `table` keeps."""
-    spec = select_pretrained(config)
-    plan = plan_fine_tuning(table)
-    items = dataset.select_items(plan.index.to_numpy())
-    result = fine_tune(spec, fetch_model(spec.name), items, plan, get_device(), config.seed)
-    return pd.read_parquet(result.directory / PROBABILITIES_FILE).set_axis(plan.index)

@@ -8,7 +8,9 @@ from prefect.states import Failed, State
 
 from misift.config import Address, IngestConfig, StoreConfig
 from misift.data.dataset import Dataset
+from misift.encoders.factory import describe_encoder
 from misift.flows.auditing import run_plan
+from misift.flows.class_names import ClassNames, read_class_names
 from misift.flows.encoding import Embedder, build_encoder
 from misift.flows.features import extract_features
 from misift.flows.maintenance import accept_version
@@ -63,11 +65,13 @@ def ingest_version(
     with create_staging_directory(store.path / "versions") as parent, connect_to_cluster(config.dask) as cluster:
         version = store_tasks.stage_version(store, delivery, entry, config, parent / "version")
         dataset = version.dataset
+        names = read_class_names(dataset, config)
         encoder_directory = store.encoder_directory if store.head else build_encoder(dataset, config, cluster)
         embedder = Embedder(encoder_directory, store.list_shards(), cluster)
         features = extract_features(dataset, embedder, version.audit_config, store.list_scored_pairs())
         plan = store_tasks.plan_version_scoring(version, features)
-        audit = run_plan(dataset, features, plan, version.audit_config)
+        class_names = ClassNames(names, config, describe_encoder(encoder_directory))
+        audit = run_plan(dataset, features, plan, version.audit_config, class_names)
         result = store_tasks.evaluate_gate(version, audit, features, encoder_directory, violation)
         report = render_report(result.table, result.summary, dataset, features.embeddings.shards)
         store_tasks.commit_version(version, result, encoder_directory, report.directory / REPORT_FILE)

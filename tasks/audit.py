@@ -8,7 +8,7 @@ from prefect import task
 
 from misift.auditing import verdicts
 from misift.checks.base import CheckInputs
-from misift.config import ScoringConfig
+from misift.config import NeighborConfig
 from misift.kinds.registry import get_kind
 from misift.orchestration.cache import CachedResult, write_result
 from misift.orchestration.options import cache_by_content
@@ -21,9 +21,9 @@ NOTES_FILE = "notes.json"
 
 
 @task(**cache_by_content())
-def score_samples(inputs: scores.ScoringInputs, config: ScoringConfig) -> CachedResult:
+def score_samples(inputs: scores.ScoringInputs, config: NeighborConfig) -> CachedResult:
     def write_scores(directory: Path) -> None:
-        result = scores.score_samples(inputs, k=config.k, seed=config.seed)
+        result = scores.score_samples(inputs, k=config.k)
         result.table.to_parquet(directory / TABLE_FILE)
         write_json(directory / NOTES_FILE, result.notes)
 

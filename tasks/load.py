@@ -7,6 +7,7 @@ from prefect import task
 
 from misift.config import Source
 from misift.data.dataset import Dataset
+from misift.formats.descriptions import read_descriptions
 from misift.formats.predictions import read_predictions
 from misift.formats.registry import open_source
 from misift.formats.revisions import fetch_revision
@@ -21,3 +22,8 @@ def load_dataset(source: Source, checkout_directory: Path) -> Dataset:
 @task(**UNCACHED)
 def load_predictions(path: Path, dataset: Dataset) -> pd.DataFrame:
     return read_predictions(path, dataset)
+
+
+@task(**UNCACHED)
+def load_descriptions(path: Path, labels: list[str]) -> dict[str, str]:
+    return read_descriptions(path, labels)

@@ -99,7 +99,7 @@ class SourceConfig(ReadConfig):
 
 
 class SeedConfig(Config):
-    seed: int = Field(0, ge=0, lt=2**32, description="The random seed of the VAE, fine-tuning and scoring.")
+    seed: int = Field(0, ge=0, lt=2**32, description="The random seed of the VAE. Scoring needs none.")
 
 
 class VaeConfig(Config):
@@ -117,12 +117,15 @@ class EncoderConfig(SeedConfig, VaeConfig):
     )
 
 
+class NamingConfig(EncoderConfig):
+    class_names: Path | None = Field(
+        None, description="A file that names or describes the classes, for a vision-language model to check labels by."
+    )
+    ignore_class_names: bool = Field(False, description="Never download or use the vision-language model.")
+
+
 class NeighborConfig(Config):
     k: int = Field(5, ge=1, le=1000, description="The number of same-label neighbors in the score mi.")
-
-
-class ScoringConfig(SeedConfig, NeighborConfig):
-    pass
 
 
 class RetentionConfig(Config):
@@ -148,7 +151,7 @@ class VerdictConfig(RetentionConfig):
         return self
 
 
-class AuditConfig(VerdictConfig, ScoringConfig):
+class AuditConfig(VerdictConfig, SeedConfig, NeighborConfig):
     pass
 
 
@@ -160,7 +163,7 @@ class ClusterConfig(Config):
     dask: str | None = Field(None, description="The address of a Dask scheduler whose workers decode and embed.")
 
 
-class CleanConfig(ClusterConfig, AuditConfig, EncoderConfig, SourceConfig):
+class CleanConfig(ClusterConfig, AuditConfig, NamingConfig, SourceConfig):
     pred_probs: Path | None = Field(
         None, description="Out-of-sample class probabilities from your own model: an .npy file or a table."
     )
@@ -174,7 +177,7 @@ class GateConfig(Config):
     max_removed: Fraction = Field(0.1, description="Reject above this fraction of removed samples.")
 
 
-class StoreConfig(ClusterConfig, GateConfig, RetentionConfig, EncoderConfig, ReadConfig):
+class StoreConfig(ClusterConfig, GateConfig, RetentionConfig, NamingConfig, ReadConfig):
     append: bool = Field(False, description="A version holds only new samples, not a full snapshot.")
 
 

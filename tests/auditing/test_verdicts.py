@@ -124,9 +124,9 @@ def test_labels_that_cannot_be_audited_are_rejected(labels, message):
 def test_the_approximate_search_flags_the_same_rows_and_is_recorded_in_the_notes(monkeypatch):
     embeddings, true_labels = make_blobs(4000, 10, spread=2)
     inputs = scores.ScoringInputs(embeddings, pd.Series(flip(true_labels, 0.1)), np.zeros(4000, int))
-    exact = scores.score_samples(inputs, k=5, seed=0)
+    exact = scores.score_samples(inputs, k=5)
     monkeypatch.setattr(scores, "MAX_EXACT_ROWS", 1000)
-    approximate = scores.score_samples(inputs, k=5, seed=0)
+    approximate = scores.score_samples(inputs, k=5)
     expected, actual = (result.table["p_mislabeled"] > 0.5 for result in (exact, approximate))
     assert (expected & actual).sum() / (expected | actual).sum() > 0.97
     assert approximate.notes["search"] == "approximate"

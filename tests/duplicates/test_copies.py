@@ -73,7 +73,7 @@ def test_copies_do_not_leak_labels_to_each_other():
     embeddings[200:] = 6 * np.eye(8)[0] + 2.5 * np.eye(8)[1] + rng.normal(0, 0.01, (40, 8))  # class 1, labeled 0
     inputs = embeddings, pd.Series(labels), np.full(240, REFERENCE_BATCH), ()
     alone, grouped = (
-        score_samples(ScoringInputs(*inputs, groups), k=5, seed=0).table["p_mislabeled"][200:]
+        score_samples(ScoringInputs(*inputs, groups), k=5).table["p_mislabeled"][200:]
         for groups in (None, np.arange(240).clip(max=200))
     )
     assert alone.max() < 0.5 < grouped.min()

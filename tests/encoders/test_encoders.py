@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 from helpers import (
     draw_photo,
-    list_cache_entries,
     run_command,
     save_class_directories,
     save_image,
@@ -75,24 +74,6 @@ def test_the_vae_is_seeded_and_accepts_any_channel_count(tmp_path, monkeypatch, 
     np.testing.assert_array_equal(embeddings[0], embeddings[1])
     assert embeddings[0].shape == (30, 5) and not np.allclose(embeddings[0], embeddings[2])
     np.testing.assert_array_equal(vae.VaeEncoder(tmp_path).encode(pixels[7:8])[0], embeddings[2][7])
-
-
-def test_fine_tuning_learns_the_classes_and_never_sees_a_samples_own_label_or_its_copies(
-    tmp_path, local_model, monkeypatch
-):
-    from misift.encoders import fine_tuning
-
-    images, labels = make_photos(60)
-    images[1], labels[1] = images[0], labels[0]
-    training_rows, train = [], fine_tuning._train
-    monkeypatch.setattr(
-        fine_tuning, "_train", lambda *arguments: training_rows.append(set(arguments[3])) or train(*arguments)
-    )
-    result = misift.clean((images, labels), tmp_path / "run", encoder=local_model, image_size=32, effort="thorough")
-    (entry,) = list_cache_entries("fine_tune")
-    assert (pd.read_parquet(entry / "probabilities.parquet").idxmax(axis=1).astype(int) == labels).mean() > 0.9
-    kept = np.flatnonzero(result.samples["keep"])
-    assert len(kept) == 59 and all(sum(row in rows for rows in training_rows) == 4 for row in kept)
 
 
 def test_a_first_run_downloads_the_default_model_whatever_the_hubs_timeouts(tmp_path):

@@ -19,6 +19,8 @@ from helpers import (
 from misift.orchestration.fingerprints import list_code_files
 
 STAGES = yaml.safe_load((ROOT / "dvc.yaml").read_text())["stages"]
+STAGES |= yaml.safe_load((ROOT / "training/dvc.yaml").read_text())["stages"]
+PACKAGES = ("misift", "misift.training")
 
 
 @pytest.fixture
@@ -111,6 +113,6 @@ def test_a_stage_depends_on_all_code_that_it_imports(name):
     stage = STAGES[name].get("do", STAGES[name])
     module = re.match(r"python -m (\S+)", stage["cmd"])[1]
     # src/misift/flows and src/misift/tasks are symbolic links, and dvc.yaml lists their targets.
-    files = [file.resolve() for file in list_code_files("misift.__main__" if module == "misift" else module)]
+    files = [file.resolve() for file in list_code_files(f"{module}.__main__" if module in PACKAGES else module)]
     dependencies = [(ROOT / path).resolve() for path in stage["deps"]]
     assert files and [file for file in files if not any(map(file.is_relative_to, dependencies))] == []

@@ -107,7 +107,7 @@ def test_a_few_decisions_tell_noise_from_overlap_for_the_rest_of_a_class_pair(is
     )
     reviewed = apply_decisions(table, build_decision_table(decided.to_dict("records")))
     dataset = Dataset(CLASS_LABELS, table, ArrayContent(embeddings), {"embeddings": True})
-    scores = rescore_samples(dataset, reviewed, embeddings, k=5, seed=0)["p_mislabeled"]
+    scores = rescore_samples(dataset, reviewed, embeddings, k=5)["p_mislabeled"]
     assert (scores[disputed[:30]].round(3) == is_noise).all()
     assert (scores[disputed[30:]].median() > 0.5) == is_noise
 

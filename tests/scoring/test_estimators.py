@@ -22,7 +22,7 @@ K = 3
 def build(embeddings, labels):
     reference_set, _, inverse_indices = build_reference_set(embeddings, pd.Series(labels))
     graph = search_neighbors(reference_set, k=K, neighbor_count=24, is_approximate=False)
-    ensemble = build_ensemble(reference_set, graph, [], K, np.random.default_rng(0))
+    ensemble = build_ensemble(reference_set, graph, [], K)
     return replace(ensemble, reference_set=reference_set), graph, inverse_indices  # with the normalized points
 
 
@@ -87,7 +87,7 @@ def test_propagation_approaches_the_bayes_posterior_of_two_gaussians_despite_lab
     true_labels = np.arange(6000) % 2
     values = np.random.default_rng(0).normal(size=(6000, 2)) + np.array([[-1.5, 0], [1.5, 0]])[true_labels]
     ensemble, _, inverse_indices = build(values, flip(true_labels, 0.2))
-    prediction, _ = propagate_labels(ensemble, np.arange(6000), np.full(6000, -1), np.random.default_rng(0))
+    _, prediction = propagate_labels(ensemble, np.arange(6000), np.full(6000, -1))
     probabilities = prediction.probabilities[inverse_indices]
     positive = probabilities[:, probabilities[values[:, 0].argmax()].argmax()]
     assert np.abs(positive - 1 / (1 + np.exp(-3 * values[:, 0]))).mean() < 0.03
@@ -99,7 +99,7 @@ def test_a_rows_own_label_does_not_return_through_its_neighbors():
     estimates = []
     for label in (0, 1):
         ensemble, _, inverse_indices = build(embeddings, [label, *labels[1:]])
-        prediction, _ = propagate_labels(ensemble, np.arange(400), np.full(400, -1), np.random.default_rng(0))
+        _, prediction = propagate_labels(ensemble, np.arange(400), np.full(400, -1))
         estimates.append(
             prediction.probabilities[inverse_indices[0], ensemble.reference_set.classes[inverse_indices[2]]]
         )

@@ -19,13 +19,10 @@ def join_evidence(annotations: pd.DataFrame, plan: ScoringPlan, scores: pd.DataF
     evidence = evidence.reindex(annotations.index).fillna(EVIDENCE_DEFAULTS)
     evidence = evidence.astype({name: type(value) for name, value in EVIDENCE_DEFAULTS.items()})
     evidence["suggested_label"] = cast_labels(format_labels(evidence["suggested_label"]), annotations["label"])
-    table = pd.concat([annotations, evidence], axis=1)
-    if plan.constraints.identity_groups is None:
-        return table
-    return _reconcile_conflicts(table, plan.constraints.identity_groups)
+    return pd.concat([annotations, evidence], axis=1)
 
 
-def _reconcile_conflicts(table: pd.DataFrame, groups: pd.Series) -> pd.DataFrame:
+def reconcile_conflicts(table: pd.DataFrame, groups: pd.Series) -> pd.DataFrame:
     """Identical images have one true label, so the probabilities of their labels must not sum to more than 1."""
     rows = table.assign(group=groups, p_correct=(1 - table["p_mislabeled"]).clip(1e-6, 1 - 1e-6))
     rows = rows[groups.duplicated(keep=False)].dropna(subset=["p_correct", "label"])

@@ -19,6 +19,6 @@ def audit_embeddings(
 ) -> pd.DataFrame:
     constraints = ScoringConstraints(is_scorable=np.ones(len(annotations), bool))
     plan = plan_scoring(annotations, embeddings, constraints, predictions)
-    scores = score_samples(plan.inputs, k=config.k, seed=config.seed)
+    scores = score_samples(plan.inputs, k=config.k)
     evidence = join_evidence(annotations, plan, scores.table)
     return assign_verdicts(CheckInputs(evidence, config), CLASS_LABELS.checks)

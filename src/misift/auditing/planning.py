@@ -8,8 +8,7 @@ import pandas as pd
 
 from misift.data.dataset import Dataset
 from misift.data.stages import Features
-from misift.kinds.registry import find_kind
-from misift.schema.labels import format_labels, validate_classes
+from misift.schema.labels import validate_classes
 from misift.schema.splits import is_training
 from misift.scoring.scores import HELD_OUT_BATCH, REFERENCE_BATCH, ScoringInputs
 from misift.system.memmap import gather_rows
@@ -73,12 +72,3 @@ def plan_scoring(
     groups, is_overlapped = constraints.select_dependencies(indices)
     inputs = ScoringInputs(embeddings, rows["label"], batches, row_predictions, groups, is_overlapped)
     return ScoringPlan(inputs, constraints, indices)
-
-
-def plan_fine_tuning(table: pd.DataFrame) -> pd.DataFrame:
-    """From a first audit: the readable samples, which of them to train on, and the copies that must share a fold."""
-    groups = table["content_id"].groupby(table["duplicate_group"]).transform("min").fillna(table["content_id"])
-    is_trained = table["keep"] & table["label"].notna() & is_training(table)
-    is_trained &= ~find_kind(table).find_ignored(table)
-    plan = table[["content_id"]].assign(label=format_labels(table["label"]), group=groups, is_trained=is_trained)
-    return plan[table["verdict"] != "unreadable"]

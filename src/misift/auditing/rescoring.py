@@ -10,6 +10,7 @@ from misift.auditing.planning import ScoringConstraints, plan_scoring
 from misift.data.dataset import Dataset
 from misift.schema.labels import format_labels
 from misift.schema.samples import has_issue
+from misift.scoring.network import shift_probabilities
 from misift.scoring.scores import score_samples
 
 RESCORED_COLUMNS = ["p_mislabeled", "suggested_label", "is_suspect"]
@@ -25,9 +26,7 @@ def _restore_constraints(dataset: Dataset, table: pd.DataFrame) -> ScoringConstr
     return ScoringConstraints(is_scorable, groups.to_numpy(int), kind.find_dependent(dataset.annotations))
 
 
-def rescore_samples(
-    dataset: Dataset, table: pd.DataFrame, embeddings: np.ndarray, *, k: int, seed: int
-) -> pd.DataFrame:
+def rescore_samples(dataset: Dataset, table: pd.DataFrame, embeddings: np.ndarray, *, k: int) -> pd.DataFrame:
     """The `RESCORED_COLUMNS` for `table`, which is the result of `apply_decisions`. Bulk decisions are no evidence."""
     decisions = table["reviewed"].mask(table["bulk"], "")
     true_labels = format_labels(table["suggested_label"]).where(decisions == "relabel", format_labels(table["label"]))
@@ -35,5 +34,7 @@ def rescore_samples(
     annotations = table[["split"]].assign(label=table["label"].mask(decisions == "drop"))
     plan = plan_scoring(annotations, embeddings, _restore_constraints(dataset, table))
     inputs = replace(plan.inputs, verified_labels=verified_labels[plan.sample_indices])
-    scores = score_samples(inputs, k=k, seed=seed)
-    return join_evidence(annotations, plan, scores.table)[RESCORED_COLUMNS]
+    scores = score_samples(inputs, k=k)
+    evidence = join_evidence(annotations, plan, scores.table)
+    evidence["p_mislabeled"] = shift_probabilities(evidence["p_mislabeled"], table["name_log_odds"].fillna(0))
+    return evidence[RESCORED_COLUMNS]

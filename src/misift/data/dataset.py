@@ -70,6 +70,11 @@ class Dataset:
         assert isinstance(self.files, ArrayContent)
         return self.files.values
 
+    def select_rows(self, indices: np.ndarray) -> Dataset:
+        """Those annotations with their content, but without the source's own columns."""
+        annotations = self.annotations.iloc[indices].reset_index(drop=True)
+        return Dataset(self.kind, annotations, self.files.select(indices), self.layout)
+
     def select_items(self, indices: np.ndarray) -> Items:
         identities = self.annotations[["id", "content_id"]].iloc[indices]
         return Items(identities, self.content.select(indices), self.value_range)

@@ -22,9 +22,16 @@ from misift.system.hashing import read_fingerprint
 from misift.system.parallel import split_range
 
 # By the `kind` in encoder.json: the module whose `load_encoder(directory)` returns an `Encoder`. Imported on use.
-ENCODER_MODULES = {"vae": "misift.encoders.vae", "pretrained": "misift.encoders.pretrained"}
+ENCODER_MODULES = {
+    "vae": "misift.encoders.vae",
+    "pretrained": "misift.encoders.pretrained",
+    "vision-language": "misift.encoders.vision_language",
+}
 SMALL_MODEL = "vit_small_patch14_dinov2.lvd142m"
 LARGE_MODEL = "vit_base_patch14_dinov2.lvd142m"
+NAME_MODEL = "timm/ViT-B-16-SigLIP2"
+NAME_MODEL_FILES = ("open_clip_model.safetensors", "tokenizer.json")
+NAME_MODEL_SIDE = 224
 MAX_VAE_IMAGE_SIDE = 64
 MAX_VAE_TRAINING_IMAGES = 100_000
 PROFILE_SAMPLE_SIZE = 32

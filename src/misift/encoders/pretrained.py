@@ -3,6 +3,7 @@
 import logging
 import shutil
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,32 +42,37 @@ def _format_load_error(name: str, cause: object) -> str:
     )
 
 
-def fetch_model_files(name: str) -> ModelFiles:
-    """The files in the directory `name`, or those of the Hugging Face model `name`, which are downloaded once."""
-    file_names = ("config.json", "model.safetensors")
-    if Path(name).is_dir():
-        if not all(Path(name, file_name).is_file() for file_name in file_names):
-            raise InputError(_format_load_error(name, "the directory must hold config.json and model.safetensors"))
-        return ModelFiles(*(Path(name, file_name) for file_name in file_names))
+def download_files(repository: str, file_names: Sequence[str]) -> list[Path]:
+    """Files of a Hugging Face model. Those that were downloaded before cause no request."""
     from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
     # The client prefers these variables to its arguments, and fails on a timeout that the system cannot represent.
     constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, MAX_TIMEOUT_SECONDS)
     constants.HF_HUB_DOWNLOAD_TIMEOUT = min(constants.HF_HUB_DOWNLOAD_TIMEOUT, MAX_TIMEOUT_SECONDS)
-    repository = name.removeprefix("hf-hub:") if "/" in name else f"timm/{name}"
     try:
-        if "/" not in name and "." not in name:
-            import timm
-
-            repository = getattr(timm.models.get_pretrained_cfg(name), "hf_hub_id", "").rstrip("/") or repository
         cached = {file_name: try_to_load_from_cache(repository, file_name) for file_name in file_names}
-        paths = [
-            path if isinstance(path, str) else hf_hub_download(repository, file_name)
-            for file_name, path in cached.items()
-        ]
-        return ModelFiles(*map(Path, paths))
+        paths = [path if isinstance(path, str) else hf_hub_download(repository, name) for name, path in cached.items()]
     except Exception as error:  # the hub client raises a different type for each failure mode
-        raise DownloadError(_format_load_error(name, f"{type(error).__name__}: {error}")) from error
+        raise DownloadError(f"{type(error).__name__}: {error}".splitlines()[0]) from error
+    return list(map(Path, paths))
+
+
+def fetch_model_files(name: str) -> ModelFiles:
+    """The files in the directory `name`, or those of the Hugging Face model `name`."""
+    file_names = ("config.json", "model.safetensors")
+    if Path(name).is_dir():
+        if not all(Path(name, file_name).is_file() for file_name in file_names):
+            raise InputError(_format_load_error(name, "the directory must hold config.json and model.safetensors"))
+        return ModelFiles(*(Path(name, file_name) for file_name in file_names))
+    repository = name.removeprefix("hf-hub:") if "/" in name else f"timm/{name}"
+    if "/" not in name and "." not in name:
+        import timm
+
+        repository = getattr(timm.models.get_pretrained_cfg(name), "hf_hub_id", "").rstrip("/") or repository
+    try:
+        return ModelFiles(*download_files(repository, file_names))
+    except DownloadError as error:
+        raise DownloadError(_format_load_error(name, error)) from error
 
 
 def build_backbone(spec: PretrainedSpec, files: ModelFiles, device: str) -> Backbone:

@@ -23,7 +23,7 @@ from misift.system.memmap import allocate_array
 from misift.system.parallel import prefetch_items, split_range
 
 SHARD_FILE = "embeddings.parquet"
-SHARD_SIZES = {"vae": 4096, "pretrained": 256}  # a few seconds of work each
+SHARD_SIZES = {"vae": 4096, "pretrained": 256, "vision-language": 64}  # a few seconds of work each
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,8 @@ def _write_issues(table: pd.DataFrame, columns: list[str], path: Path) -> None:
 
 def write_run_files(directory: Path, table: pd.DataFrame, summary: dict[str, Any], report_path: Path) -> None:
     optional_columns = [name for name in ("group", "change", "reviewed") if name in table]
+    if table["name_log_odds"].notna().any():
+        optional_columns.append("name_log_odds")
     columns = [*OUTPUT_COLUMNS, *optional_columns, *find_kind(table).output_columns]
     samples = select_samples(table)
     write_table(samples[columns], directory / "samples.parquet")

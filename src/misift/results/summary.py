@@ -4,12 +4,13 @@ from typing import Any
 
 import pandas as pd
 
-from misift.encoders.factory import SMALL_MODEL
+from misift.encoders.factory import NAME_MODEL, SMALL_MODEL
 from misift.kinds.registry import select_samples
 from misift.results.export_plan import count_exported, plan_export
 from misift.schema.labels import format_labels
 from misift.schema.samples import FLAGGED_VERDICTS, VERDICTS, has_issue
 from misift.schema.splits import is_held_out, is_training
+from misift.scoring.decision import estimate_noise_interval
 from misift.scoring.scores import WEAK_EMBEDDINGS_REASON
 
 FORMAT_VERSION = 1
@@ -31,6 +32,11 @@ def get_error_probabilities(table: pd.DataFrame) -> pd.Series:
 
 def estimate_noise_rate(table: pd.DataFrame) -> float | None:
     return round_metric(get_error_probabilities(table).mean())
+
+
+def estimate_noise_bounds(table: pd.DataFrame) -> list[float | None] | None:
+    probabilities = get_error_probabilities(table).dropna().to_numpy()
+    return list(map(round_metric, estimate_noise_interval(probabilities))) if len(probabilities) else None
 
 
 def summarize_by(table: pd.DataFrame, column: str) -> dict[str, dict[str, Any]]:
@@ -81,6 +87,7 @@ def summarize_audit(table: pd.DataFrame, details: dict[str, Any]) -> dict[str, A
         "suspect": int(is_suspect.sum()),
         "verdicts": {verdict: int(counts.get(verdict, 0)) for verdict in VERDICTS},
         "noise_rate": estimate_noise_rate(table[is_training(table)]),
+        "noise_interval": estimate_noise_bounds(table[is_training(table)]),
         "mean_mi": round_metric(table["mi"].mean()),
         "duplicate_groups": int(table["duplicate_group"].nunique()),
         "leaked": int(has_issue(table, "leak").sum()),
@@ -105,6 +112,11 @@ def _list_warnings(table: pd.DataFrame, details: dict[str, Any]) -> list[str]:
                 details["encoder"]["kind"], "--effort thorough or a model trained on such images"
             )
             warnings[-1] += f" Try {advice}, and check that the labels are in the same order as the samples."
+    name_notes = details.get("class_names", {})
+    if "error" in name_notes:
+        warnings.append(f"The class names were not used: {NAME_MODEL} cannot be downloaded ({name_notes['error']}).")
+    for label, better_name in name_notes.get("misfits", {}).items():
+        warnings.append(f"The images labeled {label!r} fit the name of {better_name!r} better. Check both names.")
     if table["split"].nunique() > 1 and not is_held_out(table["split"]).any():
         warnings.append("No split is named like test or val, so all were cleaned as training data.")
     if details.get("search") == "approximate":

@@ -22,6 +22,12 @@ def _format_count(summary: dict[str, Any], key: str, description: str) -> str:
     return f"{summary[key]:,} {description}" if summary.get(key) else ""
 
 
+def _format_class_names(notes: dict[str, Any]) -> str:
+    if "unused" in notes:
+        return f"not used: {notes['unused']}"
+    return f"checked {notes['consulted']:,} disputed labels" if notes else ""
+
+
 def format_summary(summary: dict[str, Any]) -> list[str]:
     encoder = summary["encoder"]
     verdicts = summary["verdicts"]
@@ -29,10 +35,15 @@ def format_summary(summary: dict[str, Any]) -> list[str]:
     noise = format_percent(summary["noise_rate"])
     if summary["noise_rate"] is not None:
         noise = f"about {noise}"
+    if interval := summary.get("noise_interval"):
+        noise += f" (90% interval: {format_percent(interval[0])} to {format_percent(interval[1])})"
     classes = f"in {len(summary['classes']):,} classes" if summary["classes"] else "without labels"
     rows = {
         "Samples": f"{summary['samples']:,} {classes}; {summary['kept']:,} kept",
         "Encoder": encoder["name"] + (f" at {encoder['side']} px" if "side" in encoder else ""),
+        "Class names": _format_class_names(summary.get("class_names", {}))
+        if "side" in encoder and summary["classes"]
+        else "",
         "Verdicts": ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.items() if count),
         "Suspect": _format_count(summary, "suspect", "uncertain labels are kept, and ranked for review in issues.csv"),
         "Held out": _format_count(summary, "flagged_held_out", "flagged test or validation samples are kept"),

@@ -62,7 +62,7 @@ class ReviewSession:
         """The result of `encode_scores` under the decisions recorded so far."""
         settings = self.run.summary["settings"]
         reviewed = apply_decisions(self.run.table, self.run.read_decisions())
-        columns = rescore_samples(self.run.dataset, reviewed, embeddings, k=settings["k"], seed=settings["seed"])
+        columns = rescore_samples(self.run.dataset, reviewed, embeddings, k=settings["k"])
         rescored = self.run.table.assign(**columns)
         queue = rank_rescored_issues(rescored, self.issues.index)
         return encode_scores(rescored, queue)

@@ -21,6 +21,7 @@ NEIGHBOR_COLUMNS = [f"neighbor_{rank}" for rank in range(5)]  # row indices of t
 # What scoring adds to a sample besides `suggested_label`, with the values of a sample that was not scored.
 EVIDENCE_DEFAULTS = {
     **dict.fromkeys(("mi", "p_mislabeled", "label_log_probability", "p_suggested", "off_topic_score"), np.nan),
+    "name_log_odds": np.nan,  # what the class names added to the log odds of `p_mislabeled`
     "is_suspect": False,
     "is_outlier": False,
     "unscored_reason": "",

@@ -38,20 +38,17 @@ def normalize_rows(values: np.ndarray) -> np.ndarray:
     return values / sum_rows(values)[:, None]
 
 
-def select_candidates(
-    reference_set: ReferenceSet, graph: NeighborGraph, points: np.ndarray, rng: np.random.Generator
-) -> Candidates:
+def select_candidates(reference_set: ReferenceSet, graph: NeighborGraph, points: np.ndarray) -> Candidates:
     """Each row's own label, its neighbors' classes and the nearest class means, and then one random other class."""
     class_count = reference_set.class_count
     classes = reference_set.classes
-    class_sizes = reference_set.class_sizes
     if class_count <= MAX_CANDIDATES:
         all_classes = np.tile(np.arange(class_count, dtype=np.int32), (len(points), 1))
         return Candidates(all_classes, np.ones(class_count, np.float32), class_count)
-    class_starts = class_sizes.cumsum() - class_sizes
-    means = np.add.reduceat(points[: reference_set.reference_count], class_starts)
+    means = np.add.reduceat(points[: reference_set.reference_count], reference_set.class_starts)
     means /= np.linalg.norm(means, axis=1, keepdims=True).clip(1e-12)
-    random_ranks = rng.integers(MAX_CANDIDATES - 1, class_count, len(points))
+    unlisted_count = class_count - MAX_CANDIDATES + 1
+    random_ranks = MAX_CANDIDATES - 1 + (reference_set.hashes >> 8) % unlisted_count  # the low bits select the fold
 
     def select_block(block: slice) -> np.ndarray:
         scores = points[block] @ means.T
@@ -67,6 +64,5 @@ def select_candidates(
 
     block_size = max(64, 2**20 // class_count)
     blocks = map_in_threads(select_block, split_range(len(points), block_size))
-    unlisted_count = class_count - MAX_CANDIDATES + 1
     multiplicity = np.append(np.ones(MAX_CANDIDATES - 1), unlisted_count).astype(np.float32)
     return Candidates(np.concatenate(blocks), multiplicity, class_count)

@@ -22,7 +22,9 @@ from misift.system.parallel import map_in_threads, split_range
 ESTIMATORS: tuple[Callable[[EstimatorInputs], Estimator], ...] = (NearestNeighbors, KernelRidge, ClassMeans)
 # Indices among the estimators' outputs.
 VOTE_OUTPUT = 0
+KSG_OUTPUT = 1
 RIDGE_OUTPUT = 2
+MEANS_OUTPUT = 4
 
 SAMPLE_SIZE = 8192
 MAX_FLOAT32_ROWS = 300_000
@@ -34,6 +36,7 @@ class Ensemble:
     candidates: Candidates
     estimators: Sequence[Estimator]  # the last is `intercepts`
     intercepts: Intercepts
+    whitened: np.ndarray  # the points, whitened by the within-class covariance
 
     @property
     def prior_weights(self) -> np.ndarray:
@@ -93,7 +96,7 @@ class Ensemble:
             return loss / len(joint), gradient / len(joint)
 
         bounds = [(0, None)] * (len(prior) - 1) + [(1, 1)]  # the intercepts are fitted separately
-        options = {"maxiter": 15, "ftol": 1e-5}
+        options = {"maxiter": 15, "ftol": 1e-6}
         return minimize(compute_loss, initial, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
 
 
@@ -102,7 +105,6 @@ def build_ensemble(
     graph: NeighborGraph,
     predictions: Sequence[np.ndarray],
     k: int,
-    rng: np.random.Generator,
 ) -> Ensemble:
     """`predictions` are (rows, classes) probabilities. To save memory, this overwrites `reference_set.points`."""
     center, scale = reference_set.compute_standardization()
@@ -111,7 +113,7 @@ def build_ensemble(
     points = source if source.dtype == np.float32 else allocate_array(source.shape, np.float32)
     for block in split_range(len(points)):
         points[block] = (source[block] - center) / scale
-    sample = rng.permutation(reference_count)[:SAMPLE_SIZE]
+    sample = reference_set.sample_positions(np.arange(reference_count), SAMPLE_SIZE)
     points -= points[sample].mean(axis=0)
     points /= np.sqrt(np.square(points[sample]).sum(axis=1).mean()) or 1
     # Neighbors mostly share a class, so their differences estimate the within-class covariance without labels.
@@ -121,7 +123,7 @@ def build_ensemble(
     covariance += (np.trace(covariance) + 1e-6) / len(covariance) * np.eye(len(covariance))
     whitened = allocate_array(points.shape, np.float32)
     whiten_rows(points, covariance * np.sqrt(len(covariance)), whitened)
-    candidates = select_candidates(reference_set, graph, whitened, rng)
+    candidates = select_candidates(reference_set, graph, whitened)
     inputs = EstimatorInputs(reference_set, graph, candidates, points, whitened, sample, k)
     external_estimators = [
         ExternalPredictions(np.take_along_axis(table, candidates.classes, 1)) for table in predictions
@@ -130,4 +132,4 @@ def build_ensemble(
     base_estimators = [build_estimator(inputs) for build_estimator in ESTIMATORS]
     estimators = [*base_estimators, *external_estimators, intercepts]
     without_points = replace(reference_set, points=np.empty((len(points), 0)))
-    return Ensemble(without_points, candidates, estimators, intercepts)
+    return Ensemble(without_points, candidates, estimators, intercepts, whitened)

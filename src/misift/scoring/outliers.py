@@ -41,6 +41,14 @@ def _measure_information(graph: NeighborGraph, mi: np.ndarray, reference_set: Re
     return information + shortfall.clip(0)
 
 
+def find_rare_class_members(reference_set: ReferenceSet, mi: np.ndarray) -> np.ndarray:
+    """Rows of a rare class that is too small to learn, or whose `mi` supports the label. They are never outliers."""
+    sizes = reference_set.class_sizes[reference_set.classes]
+    is_rare = CONSTANTS.rare_ratio * sizes < np.median(sizes[: reference_set.reference_count])
+    is_supported = (sizes < CONSTANTS.neighbor_count / 2) | (mi > np.log(2))
+    return is_rare & is_supported & (reference_set.classes >= 0)
+
+
 def find_outlier_regions(
     graph: NeighborGraph, candidates: Candidates, probabilities: np.ndarray, mi: np.ndarray, reference_set: ReferenceSet
 ) -> np.ndarray:
@@ -63,13 +71,22 @@ def find_outlier_regions(
     return is_outlier & ~is_class_region[classes]
 
 
+def _measure_label_support(ridge: np.ndarray, is_label: np.ndarray, label_probabilities: np.ndarray) -> np.ndarray:
+    """The label's probability or, for a row that lies between its class and one other, its lead over the rest."""
+    if ridge.shape[1] == 2:  # any row lies between these two
+        return label_probabilities
+    leads = sum_rows(ridge * is_label) - np.sort(ridge, axis=1)[:, -3]
+    return np.maximum(label_probabilities, leads)
+
+
 def find_isolated_outliers(
     graph: NeighborGraph,
     geometry: Geometry,
     reference_count: int,
     *,
+    is_label: np.ndarray,
     label_probabilities: np.ndarray,
-    p_mislabeled: np.ndarray,
+    p_transition: np.ndarray,
     batches: np.ndarray,
 ) -> np.ndarray:
     """Rows that are far from all others, typical of no class, and unlikely under their label.
@@ -77,13 +94,15 @@ def find_isolated_outliers(
     Every dataset has a tail of unusual but valid samples. Marginal outliers with a plausible label therefore count only
     in a batch where they exceed `TAIL_FRACTION`.
     """
-    typicality = geometry.typicality / max(np.median(geometry.typicality[:reference_count]), 1e-3)
+    typicality = geometry.ridge.max(axis=1)  # near 1 for a typical row of any class
+    typicality /= max(np.median(typicality[:reference_count]), 1e-3)
     scores = _compute_distance_scores(graph, reference_count) / 4 - typicality
     margin = CONSTANTS.outlier_margin
     # An unusual member of a class has ordinary neighbors, whereas outliers are each other's neighbors.
     scores = np.maximum(scores - margin, _smooth_values(scores, graph, 2)) - 3 * margin * (1 - geometry.separation)
-    is_outlier = (scores > 0) & (label_probabilities < CONSTANTS.suspect_probability) & (reference_count >= MIN_ROWS)
-    is_marginal = is_outlier & (scores < margin) & (p_mislabeled < 0.5)
+    support = _measure_label_support(geometry.ridge, is_label, label_probabilities)
+    is_outlier = (scores > 0) & (support < CONSTANTS.outlier_support) & (reference_count >= MIN_ROWS)
+    is_marginal = is_outlier & (scores < margin) & (p_transition < 0.5)
     marginal_fractions = pd.Series(is_marginal).groupby(batches).transform("mean").to_numpy()
     is_in_tail = is_marginal & (marginal_fractions < TAIL_FRACTION)
     return is_outlier & ~is_in_tail

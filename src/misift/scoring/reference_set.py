@@ -21,10 +21,20 @@ class ReferenceSet:
     classes: np.ndarray  # (rows,) class indices; -1 for a query whose label no reference row has
     reference_count: int
     class_count: int
+    hashes: np.ndarray  # (rows,) of the points; they replace random numbers, so that no row's draw depends on another
 
     @property
     def class_sizes(self) -> np.ndarray:
         return np.bincount(self.classes[: self.reference_count], minlength=self.class_count)
+
+    @property
+    def class_starts(self) -> np.ndarray:
+        """The index of each class's first row."""
+        return self.class_sizes.cumsum() - self.class_sizes
+
+    def sample_positions(self, rows: np.ndarray, count: int) -> np.ndarray:
+        """Up to `count` pseudorandom positions in `rows`."""
+        return np.argsort(self.hashes[rows], kind="stable")[:count]
 
     def get_class_ranges(self) -> tuple[np.ndarray, np.ndarray]:
         """For each row, the start and stop index of the reference rows of its class."""
@@ -66,7 +76,7 @@ def build_reference_set(
     Labeled rows of batch 0 are the reference rows. Neither the row order nor the class names affect the result.
     Also returns each distinct row's first input index, and each input row's index in the set.
     """
-    content_ranks = _rank_by_content(embeddings)
+    hashes, content_ranks = _hash_rows(embeddings)
     codes = pd.factorize(labels, sort=True)[0]
     labeled_batches = 0 if batches is None else batches
     batches = np.where(codes < 0, np.iinfo(np.int8).max, labeled_batches)
@@ -91,14 +101,16 @@ def build_reference_set(
     first_indices = representatives[first_indices]
     points = gather_rows((embeddings, first_indices))
     reference_count = int((batches[first_indices] == 0).sum())
-    reference_set = ReferenceSet(points, classes[first_indices], reference_count, len(reference_codes))
+    reference_set = ReferenceSet(
+        points, classes[first_indices], reference_count, len(reference_codes), hashes[first_indices]
+    )
     return reference_set, first_indices, inverse_indices
 
 
-def _rank_by_content(embeddings: np.ndarray) -> np.ndarray:
-    """Number the distinct rows in a pseudorandom order that depends on their values alone."""
+def _hash_rows(embeddings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's hash, and its rank among the distinct rows in a pseudorandom order that depends on values alone."""
     digests = np.empty(len(embeddings), "S16")
     for block in split_range(len(embeddings)):
         rows = np.ascontiguousarray(embeddings[block] + 0.0)  # adding zero turns -0.0 into 0.0
         digests[block] = [blake2b(row, digest_size=16).digest() for row in rows]
-    return np.unique(digests, return_inverse=True)[1]
+    return digests.view("<u4")[::4].astype(np.int64), np.unique(digests, return_inverse=True)[1]

@@ -10,17 +10,16 @@ from scipy.special import entr
 from misift.schema.labels import format_labels
 from misift.schema.samples import EVIDENCE_DEFAULTS, NEIGHBOR_COLUMNS
 from misift.scoring import ksg
+from misift.scoring.analysis import analyze_labels
 from misift.scoring.candidates import Candidates, normalize_rows, sum_rows
 from misift.scoring.constants import CONSTANTS
+from misift.scoring.decision import predict_errors
 from misift.scoring.ensemble import Ensemble, build_ensemble
-from misift.scoring.label_propagation import NOISE_ITERATIONS, Prediction, propagate_labels
-from misift.scoring.noise_model import NoiseModel
-from misift.scoring.outliers import find_isolated_outliers, find_outlier_regions
-from misift.scoring.reference_set import NeighborGraph, ReferenceSet, build_reference_set
+from misift.scoring.reference_set import NeighborGraph, build_reference_set
 from misift.scoring.topics import compute_off_topic_scores
 from misift.system.parallel import limit_blas_threads
 
-# Labels of the reference batch are the evidence. Each other batch gets its own noise model and affects no other row.
+# Labels of the reference batch are the evidence. Each other batch has a noise of its own and affects no other row.
 REFERENCE_BATCH = 0
 DELIVERY_BATCH = 1
 HELD_OUT_BATCH = 2
@@ -31,7 +30,6 @@ MIN_SAME_CLASS_COUNT = 2  # other reference rows of the same class
 WEAK_EMBEDDINGS_REASON = "the embeddings cannot tell the classes apart"
 SMALL_CLASS_REASON = "too few samples of this class to score"
 SINGLE_CLASS_REASON = "labels can be scored only with two classes or more"
-RARE_CLASS_REASON = "a rare class that lies close to a common one"
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ def _exclude_dependent_rows(inputs: ScoringInputs) -> np.ndarray:
     return np.where(is_excluded, HELD_OUT_BATCH, inputs.batches)
 
 
-def score_samples(inputs: ScoringInputs, *, k: int, seed: int) -> Scores:
+def score_samples(inputs: ScoringInputs, *, k: int) -> Scores:
     batches = _exclude_dependent_rows(inputs)
     reference_set, first_indices, inverse_indices = build_reference_set(
         inputs.embeddings, inputs.labels, batches, inputs.groups
@@ -84,9 +82,7 @@ def score_samples(inputs: ScoringInputs, *, k: int, seed: int) -> Scores:
         columns |= dict(zip(NEIGHBOR_COLUMNS, graph.indices.T, strict=False))
         columns["mi"] = ksg.compute_ksg_scores(reference_set, graph, k)
         if class_sizes.max() > MIN_SAME_CLASS_COUNT:
-            class_starts = class_sizes.cumsum() - class_sizes
-            class_names = format_labels(inputs.labels.iloc[first_indices[class_starts]])
-            rng = np.random.default_rng(seed)
+            class_names = format_labels(inputs.labels.iloc[first_indices[reference_set.class_starts]])
             predictions = [table[class_names].to_numpy()[first_indices] for table in inputs.predictions]
             verified = np.full(len(first_indices), -1)
             if inputs.verified_labels is not None:
@@ -94,9 +90,9 @@ def score_samples(inputs: ScoringInputs, *, k: int, seed: int) -> Scores:
                 is_verified = true_classes >= 0
                 verified[inverse_indices[is_verified]] = true_classes[is_verified]
             with limit_blas_threads():
-                ensemble = build_ensemble(reference_set, graph, predictions, k, rng)
+                ensemble = build_ensemble(reference_set, graph, predictions, k)
                 del reference_set  # its points are as large as the input
-                columns |= _score_labels(ensemble, graph, columns["mi"], batches[first_indices], verified, rng)
+                columns |= _score_labels(ensemble, graph, columns["mi"], batches[first_indices], verified)
     table = pd.DataFrame(columns, range(len(first_indices)))
     index_columns = ["suggestion_index", *NEIGHBOR_COLUMNS]
     input_indices = np.append(first_indices, -1)  # the last element maps -1 to itself
@@ -107,108 +103,37 @@ def score_samples(inputs: ScoringInputs, *, k: int, seed: int) -> Scores:
 
 
 def _score_labels(
-    ensemble: Ensemble,
-    graph: NeighborGraph,
-    mi: np.ndarray,
-    batches: np.ndarray,
-    verified: np.ndarray,
-    rng: np.random.Generator,
+    ensemble: Ensemble, graph: NeighborGraph, mi: np.ndarray, batches: np.ndarray, verified: np.ndarray
 ) -> dict[str, Any]:
-    """The evidence columns that depend on the ensemble and the noise model."""
+    """The evidence columns that depend on the ensemble and the decision model."""
     reference_set = ensemble.reference_set
     candidates = ensemble.candidates
-    reference_count = reference_set.reference_count
     classes = reference_set.classes
-
-    prediction, reference_model, fitted_rows, is_outlier = _fit_reference_rows(ensemble, graph, mi, verified, rng)
+    analysis = analyze_labels(ensemble, graph, mi, batches, verified)
     is_label = candidates.classes == classes[:, None]
-    label_probabilities = sum_rows(prediction.probabilities * is_label).astype(np.float64).clip(1e-30)
-    if _has_weak_embeddings(ensemble, prediction.probabilities[:reference_count]):
+    label_probabilities = sum_rows(analysis.probabilities * is_label).astype(np.float64).clip(1e-30)
+    if _has_weak_embeddings(ensemble, analysis.probabilities[: reference_set.reference_count]):
         return {"label_log_probability": np.log(label_probabilities), "unscored_reason": WEAK_EMBEDDINGS_REASON}
 
-    # Rows without a noise model keep the ensemble's probabilities.
-    posterior = prediction.probabilities.copy()
-    p_disagreement = 1 - label_probabilities
-    posterior[fitted_rows], p_disagreement[fitted_rows] = _fit_posterior(
-        reference_model, prediction, fitted_rows, verified, iteration_count=2 * NOISE_ITERATIONS
-    )
-    for rows in _group_queries_by_batch(reference_set, batches, is_outlier):
-        query_model = NoiseModel(candidates.select(rows), classes[rows], verified[rows])
-        posterior[rows], p_disagreement[rows] = _fit_posterior(
-            query_model, prediction, rows, verified, iteration_count=6 * NOISE_ITERATIONS
-        )
-    p_mislabeled = sum_rows(posterior * ~is_label).astype(np.float64).clip(0, 1)
-    is_suspect = (np.maximum(p_mislabeled, p_disagreement) > CONSTANTS.suspect_probability) & (classes >= 0)
+    has_class = classes >= 0
+    p_mislabeled = np.ones(len(classes))
+    p_mislabeled[has_class] = predict_errors(analysis.evidence, verified[has_class])
+    errors = analysis.posterior * ~is_label
+    is_suspect = np.maximum(p_mislabeled, sum_rows(errors) * (verified < 0)) > CONSTANTS.suspect_probability
+    is_suspect &= has_class
+    error_shares = normalize_rows(errors + 1e-30 * ~is_label)
+    posterior = np.where(is_label, 1 - p_mislabeled[:, None], p_mislabeled[:, None] * error_shares)
     suggestions, p_suggested = _suggest_classes(candidates, posterior, is_label=is_label, is_suspect=is_suspect)
-
-    is_supported, is_exempt = _find_rare_class_exemptions(
-        ensemble, posterior, suggestions=suggestions, mi=mi, p_mislabeled=p_mislabeled
-    )
     is_scored = reference_set.clip_k(MIN_SAME_CLASS_COUNT) == MIN_SAME_CLASS_COUNT
-    is_outlier |= find_isolated_outliers(
-        graph,
-        prediction.geometry,
-        reference_count,
-        label_probabilities=label_probabilities,
-        p_mislabeled=p_mislabeled,
-        batches=batches,
-    )
-    class_sizes = reference_set.class_sizes
-    class_starts = class_sizes.cumsum() - class_sizes
     return {
         "p_mislabeled": np.where(is_scored, p_mislabeled, np.nan),
         "label_log_probability": np.log(label_probabilities),
-        "suggestion_index": class_starts[suggestions],
+        "suggestion_index": reference_set.class_starts[suggestions],
         "p_suggested": p_suggested,
         "is_suspect": is_suspect,
-        "is_outlier": is_outlier & ~is_supported & (is_scored | (classes < 0)),
-        "unscored_reason": np.select(
-            [~is_scored, is_exempt & (p_mislabeled > 0.5)], [SMALL_CLASS_REASON, RARE_CLASS_REASON], ""
-        ),
+        "is_outlier": analysis.is_outlier & (is_scored | ~has_class),
+        "unscored_reason": np.where(is_scored, "", SMALL_CLASS_REASON),
     }
-
-
-def _fit_reference_rows(
-    ensemble: Ensemble, graph: NeighborGraph, mi: np.ndarray, verified: np.ndarray, rng: np.random.Generator
-) -> tuple[Prediction, NoiseModel, np.ndarray, np.ndarray]:
-    """The prediction, the noise model, the indices of the rows that both were fitted to, and the outlier mask."""
-    reference_count = ensemble.reference_set.reference_count
-    fitted_rows = np.arange(reference_count)
-    prediction, noise_model = propagate_labels(ensemble, fitted_rows, verified, rng)
-    is_outlier = find_outlier_regions(graph, ensemble.candidates, prediction.probabilities, mi, ensemble.reference_set)
-    outlier_fraction = is_outlier[:reference_count].mean()
-    if 0.005 < outlier_fraction < 0.5:  # that many fill the gaps between the classes, so fit without them
-        fitted_rows = np.flatnonzero(~is_outlier[:reference_count])
-        prediction, noise_model = propagate_labels(ensemble, fitted_rows, verified, rng)
-    return prediction, noise_model, fitted_rows, is_outlier
-
-
-def _group_queries_by_batch(
-    reference_set: ReferenceSet, batches: np.ndarray, is_outlier: np.ndarray
-) -> list[np.ndarray]:
-    """Per batch, the indices of the queries that have a known class and are not outliers."""
-    is_query = np.arange(len(reference_set.classes)) >= reference_set.reference_count
-    is_included = is_query & (reference_set.classes >= 0) & ~is_outlier
-    return [np.flatnonzero(is_included & (batches == batch)) for batch in np.unique(batches[is_included])]
-
-
-def _fit_posterior(
-    noise_model: NoiseModel, prediction: Prediction, rows: np.ndarray, verified: np.ndarray, *, iteration_count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Fit the `noise_model` of `rows`.
-
-    Returns P(true class | embedding, label) as (rows, slots), and per row the probability of noise or confusion.
-    """
-    is_label = noise_model.is_label
-    probabilities = prediction.probabilities[rows]
-    likelihoods = noise_model.fit(probabilities, prediction.geometry, iteration_count)
-    sharpness = prediction.compute_sharpness(likelihoods)
-    errors = likelihoods.compute_posterior(probabilities, sharpness).astype(np.float32, copy=False) * ~is_label
-    disagreement = normalize_rows(probabilities * likelihoods.total) * ~is_label
-    is_unverified = verified[rows, None] < 0
-    errors = np.maximum(errors, CONSTANTS.hidden_noise_fraction * disagreement * is_unverified)
-    p_correct = (1 - sum_rows(errors)).clip(0)
-    return errors + is_label * p_correct[:, None], sum_rows(disagreement)
 
 
 def _suggest_classes(
@@ -220,34 +145,6 @@ def _suggest_classes(
     eligible_probabilities = posterior * is_listed * ~is_excluded
     suggestions = candidates.get_top_classes(eligible_probabilities + 1e-30 * ~is_label)
     return suggestions, eligible_probabilities.max(axis=1).astype(np.float64)
-
-
-def _find_rare_class_exemptions(
-    ensemble: Ensemble, posterior: np.ndarray, *, suggestions: np.ndarray, mi: np.ndarray, p_mislabeled: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The masks `is_supported` and `is_exempt`, which compensate for the estimators' bias against rare classes.
-
-    A rare class's label is supported if the class is too small to learn or if `mi` is high. It is exempt from being
-    flagged if it is supported, or if it would be more likely correct than not were the classes equally large.
-    """
-    reference_count = ensemble.reference_set.reference_count
-    classes = ensemble.reference_set.classes
-    class_sizes = ensemble.reference_set.class_sizes
-
-    estimated_classes = ensemble.candidates.get_top_classes(posterior)[:reference_count]
-    estimated_sizes = np.bincount(estimated_classes, minlength=len(class_sizes)).clip(1)
-    size_ratios = np.maximum(estimated_sizes[suggestions], np.median(estimated_sizes)) / estimated_sizes[classes]
-    is_rare = size_ratios > CONSTANTS.rare_ratio
-
-    median_size = np.median(class_sizes[classes[:reference_count]])  # over rows, not over classes
-    is_absolutely_small = class_sizes[classes] < CONSTANTS.neighbor_count / 2
-    is_relatively_small = CONSTANTS.rare_ratio * class_sizes[classes] < median_size
-    is_too_small = is_absolutely_small & is_relatively_small & (classes >= 0)
-
-    is_supported = is_too_small | (is_rare & (mi > np.log(2)))
-    is_correct_if_balanced = p_mislabeled < size_ratios * (1 - p_mislabeled)
-    is_exempt = is_supported | (is_rare & is_correct_if_balanced)
-    return is_supported, is_exempt
 
 
 def _has_weak_embeddings(ensemble: Ensemble, probabilities: np.ndarray) -> bool:

@@ -26,7 +26,7 @@ IMPLICIT_READ_OPTIONS = {
 
 def migrate_table(table: pd.DataFrame) -> pd.DataFrame:
     """Upgrade a state.parquet or a samples.parquet of an earlier release."""
-    table = table.assign(**{name: np.nan for name in SCORE_COLUMNS if name not in table})
+    table = table.assign(**{name: np.nan for name in (*SCORE_COLUMNS, "name_log_odds") if name not in table})
     if "issues" in table:
         return table
     held_out = is_held_out(table["split"])

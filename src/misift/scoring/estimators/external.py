@@ -1,4 +1,4 @@
-"""Out-of-sample class probabilities from another model: the user's, or a fine-tuned encoder."""
+"""Out-of-sample class probabilities from the user's own model."""
 
 import numpy as np
 

@@ -5,8 +5,7 @@ import numpy as np
 from misift.scoring.candidates import Candidates, normalize_rows
 from misift.scoring.estimators.base import Predictor
 
-PRIOR_PRECISION = 2.0
-SMALL_CLASS_SIZE = 30  # the estimators' bias shrinks in proportion to the class size above this
+PRIOR_PRECISION = 4.0
 
 
 class Intercepts:
@@ -23,18 +22,11 @@ class Intercepts:
     def predict_logits(self, rows: np.ndarray | slice, out: np.ndarray) -> None:
         out[0] = self.values.astype(out.dtype)[self.classes[rows]]
 
-    def update(
-        self, rows: np.ndarray, probabilities: np.ndarray, label_likelihoods: np.ndarray, separation: float
-    ) -> None:
-        """One diagonal Newton step on the likelihood of the labels of `rows`. Both arrays are (rows, slots).
-
-        Between separated classes, asymmetric errors are more likely noise than bias, so the prior is then tighter.
-        """
-        mean_class_size = len(rows) / len(self.values)
-        precision = PRIOR_PRECISION + separation * (mean_class_size / SMALL_CLASS_SIZE) ** 2
+    def update(self, rows: np.ndarray, probabilities: np.ndarray, label_likelihoods: np.ndarray) -> None:
+        """One diagonal Newton step on the likelihood of the labels of `rows`. Both arrays are (rows, slots)."""
         residuals = normalize_rows(probabilities * label_likelihoods) - probabilities
         variances = probabilities * (1 - probabilities)
         classes = self.classes[rows].ravel()
         gradient = np.bincount(classes, residuals.ravel(), len(self.values))
         curvature = np.bincount(classes, variances.ravel(), len(self.values))
-        self.values += (gradient - precision * self.values) / (2 * curvature + precision)
+        self.values += (gradient - PRIOR_PRECISION * self.values) / (2 * curvature + PRIOR_PRECISION)

@@ -10,7 +10,7 @@ from misift.system.parallel import map_in_threads, split_range
 # Limits of time and memory.
 MAX_OPERATIONS = 1.6e10  # rows x landmarks^2, for up to 64 dimensions
 MAX_VALUES = 8e7  # rows x landmarks
-MAX_LANDMARKS = 1536
+MAX_LANDMARKS = 1024
 
 
 class KernelRidge:

@@ -1,0 +1,1 @@
+"""Training of the decision model on simulated datasets. training/dvc.yaml runs it."""
