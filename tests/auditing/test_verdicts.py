@@ -52,8 +52,9 @@ def test_rare_and_tiny_classes_are_kept():
     is_flipped = np.isin(np.arange(len(rows)), np.flatnonzero(labels < 3)[:-1:20])
     labels[is_flipped] = (labels[is_flipped] + 1) % 3
     table = audit(embeddings[rows], labels)
-    assert (table["label"] != table["suggested_label"])[labels == 3].any() and table["keep"][labels == 3].all()
-    assert (table["verdict"][is_flipped] == "mislabeled").mean() > 0.8
+    rare = table[labels == 3]
+    assert (rare["mi"] < rare["mi"].max() - 1).sum() > 10 and rare["keep"].all()  # most lie among another class
+    assert (table["keep"] == is_flipped).sum() < 0.45 * is_flipped.sum()
     assert table.iloc[-1][["verdict", "keep"]].tolist() == ["unscored", True]
 
 

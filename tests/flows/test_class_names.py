@@ -34,6 +34,7 @@ def save_circles(root, seeds, labels=None):
         (["0", "1", "class_2", "c3", "A", "n01440764"], []),
         (["defect 1", "defect 2", "good"], ["good"]),
         (["Käfer", "猫"], ["käfer", "猫"]),
+        (["Ka\u0308se", "बिल्ली"], ["käse", "बिल्ली"]),
     ],
 )
 def test_only_distinct_words_name_a_class(labels, expected):
@@ -51,6 +52,12 @@ def test_only_distinct_words_name_a_class(labels, expected):
         ("a.txt", "tabby cat\ndog\n"),
         ("a.json", '{\n\t"0": "tabby cat",\n\t"1": "dog"\n}'),
         ("a.json", '["tabby cat", "dog"]'),
+        ("a.csv", "dog,1\ntabby cat,0\n"),
+        ("a.csv", ",id,name,count,color\n1,0,tabby cat,500,red\n2,1,dog,9,brown\n"),
+        ("a.txt", "1. dog\n0. tabby cat\n"),
+        ("a.json", '{"0": ["n02123045", "tabby cat"], "1": ["n02084071", "dog"], "2": null}'),
+        ("a.json", '{"tabby cat": 0, "dog": 1}'),
+        ("a.yaml", "nc: 2\nnames: [tabby cat, dog]\n"),
         ("a.yaml", "0: tabby cat\n1: dog\n"),
     ],
 )
@@ -59,13 +66,20 @@ def test_each_form_of_the_file_gives_the_same_descriptions(tmp_path, name, text)
     assert read_descriptions(tmp_path / name, ["0", "1"]) == {"0": "tabby cat", "1": "dog"}
 
 
+def test_a_number_in_a_name_is_no_label_and_a_spreadsheet_may_drop_leading_zeros(tmp_path):
+    (tmp_path / "a.txt").write_text("stop sign\n2 way traffic\ngive way\n")
+    assert read_descriptions(tmp_path / "a.txt", ["000", "001", "002"])["001"] == "2 way traffic"
+
+
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.txt", "name\ncat\ndog\n", "must start with a label"),
+        ("a.txt", "name\ncat\ndog\n", "must pair each label"),
+        ("a.json", '["unused", "cat", "dog"]', "must pair each label"),
+        ("a.txt", "", "must pair each label"),
         ("a.csv", "0,cat\n0,dog\n", "twice"),
         ("a.json", '{"5": "cat"}', "none of the labels"),
-        ("a.json", '{"0": ["cat"]}', "one text"),
+        ("a.json", '{"0": {"a": "cat"}}', "to text"),
         ("a.json", '{"0": "cat"', "not valid JSON"),
     ],
 )

@@ -36,5 +36,6 @@ def rescore_samples(dataset: Dataset, table: pd.DataFrame, embeddings: np.ndarra
     inputs = replace(plan.inputs, verified_labels=verified_labels[plan.sample_indices])
     scores = score_samples(inputs, k=k)
     evidence = join_evidence(annotations, plan, scores.table)
-    evidence["p_mislabeled"] = shift_probabilities(evidence["p_mislabeled"], table["name_log_odds"].fillna(0))
+    name_log_odds = np.nan_to_num(table.get("name_log_odds", 0))
+    evidence["p_mislabeled"] = shift_probabilities(evidence["p_mislabeled"], name_log_odds)
     return evidence[RESCORED_COLUMNS]

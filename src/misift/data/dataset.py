@@ -71,7 +71,7 @@ class Dataset:
         return self.files.values
 
     def select_rows(self, indices: np.ndarray) -> Dataset:
-        """Those annotations with their content, but without the source's own columns."""
+        """The annotations at the ascending `indices`, with their content but without the source's own columns."""
         annotations = self.annotations.iloc[indices].reset_index(drop=True)
         return Dataset(self.kind, annotations, self.files.select(indices), self.layout)
 

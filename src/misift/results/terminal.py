@@ -25,7 +25,7 @@ def _format_count(summary: dict[str, Any], key: str, description: str) -> str:
 def _format_class_names(notes: dict[str, Any]) -> str:
     if "unused" in notes:
         return f"not used: {notes['unused']}"
-    return f"checked {notes['consulted']:,} disputed labels" if notes else ""
+    return f"used for {notes['consulted']:,} of the suspect labels" if notes else ""
 
 
 def format_summary(summary: dict[str, Any]) -> list[str]:

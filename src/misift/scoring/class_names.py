@@ -18,7 +18,7 @@ MISFIT_MARGIN = 4.0  # by which another name leads the class's own, in each of i
 MIN_MISFIT_SAMPLES = 3
 MIN_MATCH_LOGIT = -6.0  # below this, the model does not claim that a name describes an image
 # Tuned on CIFAR-10N and Clothing. Hard images mislead both models, so their evidence is not independent.
-EVIDENCE_WEIGHT = 0.7
+EVIDENCE_WEIGHT = 0.8
 MAX_LOG_ODDS = 4.0
 
 
@@ -39,7 +39,7 @@ class Calibration:
 def select_sample(table: pd.DataFrame, count: int) -> pd.Index:
     """Up to `count` rows per class whose label is not suspect, chosen by content."""
     trusted = table[~table["is_suspect"]].sort_values("content_id").drop_duplicates("content_id")
-    return trusted.groupby("label").head(count).index
+    return trusted.groupby("label").head(count).index.sort_values()
 
 
 def select_disputed(table: pd.DataFrame, classes: pd.Index, count: int) -> pd.Index:
@@ -47,7 +47,7 @@ def select_disputed(table: pd.DataFrame, classes: pd.Index, count: int) -> pd.In
     is_named = format_labels(table["label"]).isin(classes) & format_labels(table["suggested_label"]).isin(classes)
     suspects = table[is_named & table["is_suspect"]]
     certainties = suspects.assign(certainty=(suspects["p_mislabeled"] - 0.5).abs())
-    return certainties.sort_values(["certainty", "content_id"]).index[:count]
+    return certainties.sort_values(["certainty", "content_id"]).index[:count].sort_values()
 
 
 def _find_misfits(labels: pd.Series, similarities: pd.DataFrame) -> dict[str, str]:

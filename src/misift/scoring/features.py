@@ -28,6 +28,7 @@ AVERAGED_FEATURES = (
 # Columns of the sums: all rows, those beyond each margin level, further counts, and then the averaged features.
 ALL_COLUMN = 0
 DISPUTED_COLUMN = 2
+DISSIMILAR_COLUMN = 1 + len(MARGIN_LEVELS) + len(DEPTH_LEVELS)
 MARGIN_COLUMNS = slice(1, 1 + len(MARGIN_LEVELS))
 COUNT_COLUMNS = slice(0, -len(AVERAGED_FEATURES))
 # The training data has few datasets beyond these.
@@ -60,11 +61,12 @@ class GroupSummary:
 def _compute_summands(columns: dict[str, np.ndarray], evidence: Evidence) -> np.ndarray:
     margins = (columns["ridge margin"] + columns["ensemble margin"]) / 2
     is_disputed = expit(STEEPNESS * margins)
+    is_dissimilar = is_disputed * expit(STEEPNESS * (columns["ensemble margin"] - columns["ensemble lead"] - 0.3))
     counts = [
         np.ones_like(margins),
         *(expit(STEEPNESS * (margins - level)) for level in MARGIN_LEVELS),
         *(is_disputed * expit(4 * (columns["ensemble rival depth"] - level)) for level in DEPTH_LEVELS),
-        is_disputed * expit(STEEPNESS * (columns["ensemble margin"] - columns["ensemble lead"] - 0.3)),  # dissimilar
+        is_dissimilar,  # the label is not even the second most probable class
         evidence.p_transition,
         1 - np.exp(columns["given ensemble label score"]),
         *(expit(STEEPNESS * (columns["given ridge margin"] - level)) for level in GIVEN_MARGIN_LEVELS),
@@ -113,6 +115,18 @@ def _compare_classes(log_rates: np.ndarray, sizes: np.ndarray, batch_count: int)
     return np.hstack([means, 2 * deviations])
 
 
+def _describe_plain_errors(columns: dict[str, np.ndarray], weights: np.ndarray, batches: np.ndarray) -> np.ndarray:
+    """Per batch, how much less clear than all rows the errors between dissimilar classes are.
+
+    They are as clear if noise depends on the class alone, and less clear if annotators err on hard images.
+    """
+    clarities = np.column_stack([np.abs(columns[f"{name} lead"]) for name in ("ridge", "refitted ridge", "means")])
+    batch_count = batches.max() + 1
+    deviations = clarities - (sum_by_group(clarities, batches, batch_count) / np.bincount(batches)[:, None])[batches]
+    error_counts = np.bincount(batches, weights)[:, None]
+    return 20 * sum_by_group(deviations, batches, batch_count, weights) / (error_counts + 20)
+
+
 def compute_features(evidence: Evidence) -> Features:
     class_count = evidence.class_count
     batch_numbers, batches = np.unique(evidence.batches, return_inverse=True)
@@ -137,9 +151,12 @@ def compute_features(evidence: Evidence) -> Features:
     batch_sums = sum_by_group(summands, batches, batch_count)
     batch_summary = _summarize_sums(batch_sums, batch_sums[:, ALL_COLUMN])
     class_rates = np.hstack([outflow.log_rates[:, DISPUTED_COLUMN:], inflow.log_rates[:, MARGIN_COLUMNS]])
-    # How often another disputed row with the same rival also has the same label.
-    pair_shares = (pair_sums[pairs, DISPUTED_COLUMN] - 1).clip(0) / (rival_sums[rival_groups, DISPUTED_COLUMN] + 1)
-    share_sums = np.bincount(batches, summands[:, DISPUTED_COLUMN] * pair_shares)
+    # Per row, the fraction of the other disputed rows with its rival that also have its label.
+    pair_shares = (pair_sums[pairs, MARGIN_COLUMNS] - summands[:, MARGIN_COLUMNS]).clip(0) / (
+        rival_sums[rival_groups, MARGIN_COLUMNS] - summands[:, MARGIN_COLUMNS] + 1
+    )
+    mean_shares = sum_by_group(summands[:, MARGIN_COLUMNS] * pair_shares, batches, batch_count)
+    mean_shares /= batch_sums[:, MARGIN_COLUMNS] + 1
     log_row_counts = np.log(batch_sums[:, ALL_COLUMN].clip(max=MAX_ROW_COUNT) / 1000)
     reference_values = [
         *batch_summary.log_rates[0, 1:],
@@ -153,7 +170,9 @@ def compute_features(evidence: Evidence) -> Features:
             batch_summary.log_rates[:, 1:],
             batch_summary.details,
             _compare_classes(class_rates, sizes, batch_count),
-            3 * share_sums / (batch_sums[:, DISPUTED_COLUMN] + 1),
+            3 * mean_shares,
+            2 * np.log(mean_shares * (class_count - 1) + 0.5),  # about equal for all datasets with uniform noise
+            _describe_plain_errors(row_features.columns, summands[:, DISSIMILAR_COLUMN], batches),
             log_row_counts,
             batch_numbers != 0,
             np.tile(reference_values, (batch_count, 1)),

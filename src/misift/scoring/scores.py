@@ -15,7 +15,8 @@ from misift.scoring.candidates import Candidates, normalize_rows, sum_rows
 from misift.scoring.constants import CONSTANTS
 from misift.scoring.decision import predict_errors
 from misift.scoring.ensemble import Ensemble, build_ensemble
-from misift.scoring.reference_set import NeighborGraph, build_reference_set
+from misift.scoring.evidence import Evidence
+from misift.scoring.reference_set import NeighborGraph, ReferenceSet, build_reference_set
 from misift.scoring.topics import compute_off_topic_scores
 from misift.system.parallel import limit_blas_threads
 
@@ -30,6 +31,7 @@ MIN_SAME_CLASS_COUNT = 2  # other reference rows of the same class
 WEAK_EMBEDDINGS_REASON = "the embeddings cannot tell the classes apart"
 SMALL_CLASS_REASON = "too few samples of this class to score"
 SINGLE_CLASS_REASON = "labels can be scored only with two classes or more"
+INDISTINCT_CLASS_REASON = "the embeddings cannot tell this class from another"
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,7 @@ def _score_labels(
     error_shares = normalize_rows(errors + 1e-30 * ~is_label)
     posterior = np.where(is_label, 1 - p_mislabeled[:, None], p_mislabeled[:, None] * error_shares)
     suggestions, p_suggested = _suggest_classes(candidates, posterior, is_label=is_label, is_suspect=is_suspect)
+    is_indistinct = _find_indistinct_classes(analysis.evidence)[classes]
     is_scored = reference_set.clip_k(MIN_SAME_CLASS_COUNT) == MIN_SAME_CLASS_COUNT
     return {
         "p_mislabeled": np.where(is_scored, p_mislabeled, np.nan),
@@ -132,8 +135,27 @@ def _score_labels(
         "p_suggested": p_suggested,
         "is_suspect": is_suspect,
         "is_outlier": analysis.is_outlier & (is_scored | ~has_class),
-        "unscored_reason": np.where(is_scored, "", SMALL_CLASS_REASON),
+        "unscored_reason": np.select(
+            [~is_scored, is_indistinct & (p_mislabeled > 0.5)], [SMALL_CLASS_REASON, INDISTINCT_CLASS_REASON], ""
+        ),
     }
+
+
+def _find_indistinct_classes(evidence: Evidence) -> np.ndarray:
+    """Per class, whether it lacks a region of its own, in which its label is the most frequent one.
+
+    Without one, its labels look the same whether they are all wrong or the encoder misses what marks the class.
+    """
+    label_scores, rival_scores, _ = evidence.scores["ensemble"]
+    rows = pd.DataFrame(
+        {"label": evidence.labels, "predicted": np.where(label_scores > rival_scores, evidence.labels, evidence.rivals)}
+    )
+    counts = rows[evidence.batches == REFERENCE_BATCH].value_counts().reset_index()
+    is_agreement = counts["label"] == counts["predicted"]
+    classes = range(evidence.class_count)
+    own_counts = counts[is_agreement].set_index("predicted")["count"].reindex(classes, fill_value=0)
+    other_counts = counts[~is_agreement].groupby("predicted")["count"].max().reindex(classes, fill_value=0)
+    return (own_counts <= other_counts).to_numpy()
 
 
 def _suggest_classes(

@@ -89,5 +89,5 @@ class TransitionModel:
             posterior,
             self.likelihoods,
         )
-        np.maximum(self.likelihoods * self.is_possible, np.float32(MIN_LIKELIHOOD) * self.is_possible, self.likelihoods)
+        self.likelihoods = self.likelihoods.clip(MIN_LIKELIHOOD) * self.is_possible
         return posterior

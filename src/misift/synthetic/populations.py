@@ -12,6 +12,8 @@ from scipy.special import expit
 
 from misift.synthetic.sampling import draw_categories, draw_log_uniform, draw_strength
 
+MERGE_PROBABILITY = 0.12
+
 
 @dataclass(frozen=True)
 class Population:
@@ -119,6 +121,19 @@ def _draw_style_offsets(
     return offsets[families[labels], styles]
 
 
+def _merge_classes(content: np.ndarray, labels: np.ndarray, deviation: float, rng: np.random.Generator) -> np.ndarray:
+    """Move some classes onto another, so that the encoder sees little or nothing of their difference."""
+    class_count = labels.max() + 1
+    content = content.copy()
+    for _ in range(rng.integers(1, class_count // 5 + 2)):
+        source, target = rng.choice(class_count, 2, replace=False)
+        rows = np.flatnonzero(labels == source)
+        targets = content[0, rng.choice(np.flatnonzero(labels == target), len(rows))]
+        offset = content[0, rows].mean(axis=0) - content[0, labels == target].mean(axis=0)
+        content[0, rows] = targets + offset * min(1, rng.uniform(0, 2) * deviation / (np.linalg.norm(offset) + 1e-9))
+    return content
+
+
 def draw_population(row_count: int, class_count: int, rng: np.random.Generator) -> Population:
     """About `row_count` rows."""
     labels = _draw_labels(row_count, class_count, rng)
@@ -142,6 +157,9 @@ def draw_population(row_count: int, class_count: int, rng: np.random.Generator) 
         scales *= np.exp(rng.normal(0, rng.uniform(0, 0.25), (class_count, 1)))[labels]
         spectrum = rng.permutation(np.arange(1, dimensions + 1) ** -rng.uniform(0, 0.7))
         spectrum /= np.sqrt(np.mean(spectrum**2))
+    (merging_rng,) = rng.spawn(1)
+    if merging_rng.random() < MERGE_PROBABILITY:
+        content = _merge_classes(content, labels, deviation, merging_rng)
     noise = deviation * scales * spectrum * _draw_correlated((row_count, dimensions), rng.uniform(0.2, 0.9), rng)
     embeddings = content[0] + noise[0]
     if not is_gaussian and rng.random() < 0.6:

@@ -14,7 +14,7 @@ from misift.training.examples import Examples
 HIDDEN_SIZES = (128, 64)
 BATCH_SIZE = 1024
 LEARNING_RATE = 0.004
-WEIGHT_DECAY = 0.1
+WEIGHT_DECAY = 0.05
 BASE_ERROR_RATE = 0.02
 TAIL_PROBABILITY = 0.05  # beyond each end of the interval
 INTERVAL_TOLERANCE = 0.005  # without it, no positive lower end would cover a clean dataset
