@@ -66,8 +66,10 @@ def test_each_form_of_the_file_gives_the_same_descriptions(tmp_path, name, text)
     assert read_descriptions(tmp_path / name, ["0", "1"]) == {"0": "tabby cat", "1": "dog"}
 
 
-def test_a_number_in_a_name_is_no_label_and_a_spreadsheet_may_drop_leading_zeros(tmp_path):
+def test_a_name_may_hold_a_line_break_or_a_number_and_a_label_may_lose_its_leading_zeros(tmp_path):
     (tmp_path / "a.txt").write_text("stop sign\n2 way traffic\ngive way\n")
+    (tmp_path / "a.csv").write_text('0,"tabby\ncat"\n1,dog\n')
+    assert describe_classes("01", read_descriptions(tmp_path / "a.csv", "01")) == {"0": "tabby cat", "1": "dog"}
     assert read_descriptions(tmp_path / "a.txt", ["000", "001", "002"])["001"] == "2 way traffic"
 
 

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
@@ -56,11 +57,13 @@ def _count_labels(rows: Rows, keys: Collection[str]) -> list[int]:
 def _parse_lines(path: Path, keys: Collection[str]) -> Rows:
     text = "\n".join(read_sheets(path).values()) if path.suffix.lower() in EXCEL_SUFFIXES else read_text(path)
     lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("#")]
-    with report_malformed(path, "delimited text", csv.Error):
-        tables = [
-            [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines]
-            for delimiter in DELIMITERS
-        ]
+    tables = []
+    for delimiter in DELIMITERS:
+        with suppress(csv.Error):  # the quotes do not fit this delimiter
+            reader = csv.reader(
+                (f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=True
+            )
+            tables.append(list(reader))
     spaced_rows = [re.split(r"[.)]?\s+", line, maxsplit=1) for line in lines]
     if all(_is_code(row[0]) or normalize_cell(row[0]) in keys for row in spaced_rows[1:]):
         tables.append(spaced_rows)

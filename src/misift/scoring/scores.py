@@ -16,7 +16,7 @@ from misift.scoring.constants import CONSTANTS
 from misift.scoring.decision import predict_errors
 from misift.scoring.ensemble import Ensemble, build_ensemble
 from misift.scoring.evidence import Evidence
-from misift.scoring.reference_set import NeighborGraph, ReferenceSet, build_reference_set
+from misift.scoring.reference_set import NeighborGraph, build_reference_set
 from misift.scoring.topics import compute_off_topic_scores
 from misift.system.parallel import limit_blas_threads
 
