@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from misift.scoring.evidence import Evidence
-from misift.scoring.features import compute_features
+from misift.scoring.features import BOUNDARY_MARGIN, STEEPNESS, compute_features
 from misift.scoring.network import Network, shift_probabilities
 from misift.system.parallel import map_in_threads, split_range
 
@@ -47,12 +47,25 @@ def _fit_review_offsets(evidence: Evidence, log_odds: np.ndarray, verified: np.n
     return batch_offsets[batches] + pair_offsets[pairs]
 
 
+def _weigh_transition_model(evidence: Evidence) -> np.ndarray:
+    """Per row, the weight of the transition model, which is exact if classes do not overlap.
+
+    The training data has few such datasets. The weight falls by a factor of e with each row near a class boundary.
+    """
+    label_scores, rival_scores, _ = evidence.scores["refitted ridge"]
+    is_reference = evidence.batches == 0
+    is_near_boundary = expit(STEEPNESS * (BOUNDARY_MARGIN - np.abs(label_scores - rival_scores)))
+    return is_reference * np.exp(-is_near_boundary[is_reference].sum())
+
+
 def predict_errors(evidence: Evidence, verified: np.ndarray) -> np.ndarray:
     """Per row, the probability of a wrong label. `verified` is the true class of a reviewed row, and otherwise -1."""
     network, _ = load_model()
     features = compute_features(evidence)
     blocks = split_range(len(verified), BLOCK_SIZE)
     log_odds = np.concatenate(map_in_threads(lambda block: network.predict_log_odds(features.select(block)), blocks))
+    transition_log_odds = logit(evidence.p_transition.clip(1e-4, 1 - 1e-4))
+    log_odds = log_odds + _weigh_transition_model(evidence) * (transition_log_odds - log_odds)
     probabilities = expit(log_odds + _fit_review_offsets(evidence, log_odds, verified))
     return np.where(verified < 0, probabilities, verified != evidence.labels)
 
