@@ -50,7 +50,7 @@ def _fit_review_offsets(evidence: Evidence, log_odds: np.ndarray, verified: np.n
 def _weigh_transition_model(evidence: Evidence) -> np.ndarray:
     """Per row, the weight of the transition model, which is exact if classes do not overlap.
 
-    The training data has few such datasets. The weight falls by a factor of e with each row near a class boundary.
+    The network is too cautious there. The weight falls by a factor of e with each row near a class boundary.
     """
     label_scores, rival_scores, _ = evidence.scores["refitted ridge"]
     is_reference = evidence.batches == 0
@@ -65,7 +65,7 @@ def predict_errors(evidence: Evidence, verified: np.ndarray) -> np.ndarray:
     blocks = split_range(len(verified), BLOCK_SIZE)
     log_odds = np.concatenate(map_in_threads(lambda block: network.predict_log_odds(features.select(block)), blocks))
     transition_log_odds = logit(evidence.p_transition.clip(1e-4, 1 - 1e-4))
-    log_odds = log_odds + _weigh_transition_model(evidence) * (transition_log_odds - log_odds)
+    log_odds = log_odds + _weigh_transition_model(evidence) * (transition_log_odds - log_odds).clip(0)
     probabilities = expit(log_odds + _fit_review_offsets(evidence, log_odds, verified))
     return np.where(verified < 0, probabilities, verified != evidence.labels)
 
